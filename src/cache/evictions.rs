@@ -1,0 +1,134 @@
+//! What a change drops: rows where it names them, and the whole table in doubt.
+
+use super::notices::Notice;
+use super::{Cache, Count, Coverage, Reason, Removal, Stamp, Store, Tick, spelling};
+use crate::model::{Key, Mark, TableId};
+
+const MOST_MASKS: usize = 50_000;
+/// A change of more rows than this is recorded as one notice for the table.
+const MOST_SEPARATE_NOTICES: usize = 128;
+
+impl Cache {
+    /// Evicts the rows that a logged transaction changed. The keys are spelled as the rows store them.
+    pub fn evict(&mut self, store: &mut impl Store, id: TableId, keys: &[Key], mark: Mark, has_new_keys: bool) {
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        let notice = Notice { at: self.clock.event(), mark };
+        if has_new_keys && table.def.is_collated() {
+            table.notices.for_arrival(notice);
+        }
+        if keys.len() > MOST_SEPARATE_NOTICES {
+            table.notices.for_table(notice);
+        } else {
+            keys.iter().for_each(|key| table.notices.for_row(spelling::fingerprint(key), notice));
+        }
+        for key in keys {
+            self.remove(store, id, key);
+        }
+    }
+
+    /// Evicts a row that a client names, in any spelling. Returns whether it was cached.
+    pub fn invalidate(&mut self, store: &mut impl Store, id: TableId, key: &Key) -> bool {
+        let Some(table) = self.tables.get_mut(&id) else { return false };
+        let notice = Notice { at: self.clock.event(), mark: Mark::default() };
+        table.notices.for_row(spelling::fingerprint(key), notice);
+        if !table.def.is_collated() {
+            return self.remove_servable(store, id, key);
+        }
+        table.notices.for_arrival(notice);
+        let class = spelling::class(&table.def, key);
+        if self.remove_servable(store, id, key) {
+            return true;
+        }
+        // The row may be cached, or on its way, under a spelling that only MySQL could name.
+        let was_cached = self.remove_spellings(store, id, key);
+        if class == spelling::EXOTIC {
+            self.drop_table(id, Mark::default(), Reason::Spelling);
+        } else {
+            self.mask(id, class);
+            self.mask(id, spelling::EXOTIC);
+        }
+        was_cached
+    }
+
+    /// Deletes the row at `key` and under the other spellings that are known. Returns whether one was cached.
+    pub(super) fn remove_spellings(&mut self, store: &mut impl Store, id: TableId, key: &Key) -> bool {
+        let spellings = self.other_spellings(id, key).into_iter().chain([key.clone()]);
+        spellings.filter(|key| self.remove_servable(store, id, key)).count() > 0
+    }
+
+    fn remove_servable(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) -> bool {
+        let was_servable = store.stamp(key).is_some_and(|stamp| self.holds(id, key, stamp));
+        self.remove(store, id, key);
+        was_servable
+    }
+
+    pub(super) fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) {
+        if !self.absences.is_empty() {
+            self.absences.pop(&spelling::identity(key));
+        }
+        let Some(table) = self.tables.get_mut(&id).filter(|table| table.has_entries) else { return };
+        match store.remove(key) {
+            Removal::Missing => {}
+            Removal::Removed => table.stats.add(Count::RowsEvicted),
+            Removal::Refused => {
+                self.wants_sweep = true;
+                self.mask(id, spelling::fingerprint(key));
+            }
+        }
+    }
+
+    /// Kills the entries with this fingerprint or class without touching the store.
+    fn mask(&mut self, id: TableId, print: u64) {
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        let at = self.clock.event();
+        table.notices.for_row(print, Notice { at, mark: Mark::default() });
+        if table.has_entries {
+            table.masks.insert(print, at);
+        }
+        self.wants_sweep |= table.masks.len() > MOST_MASKS / 4;
+        if table.masks.len() > MOST_MASKS {
+            self.drop_table(id, Mark::default(), Reason::Overflow);
+        }
+    }
+
+    /// Drops all of a table's entries at once. The sweep frees their memory.
+    pub fn drop_table(&mut self, id: TableId, mark: Mark, reason: Reason) {
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        table.floor = self.clock.event();
+        table.notices.for_table(Notice { at: table.floor, mark });
+        table.masks = Default::default();
+        table.stats.add_broad(reason);
+        self.wants_sweep |= std::mem::take(&mut table.has_entries);
+    }
+
+    /// Drops what no feed watches, as SYNC must.
+    pub fn drop_unwatched(&mut self) {
+        for id in self.ids() {
+            if let Some(table) = self.tables.get_mut(&id).filter(|table| matches!(table.coverage, Coverage::None(_))) {
+                table.checked = Tick::default();
+                self.drop_table(id, Mark::default(), Reason::Sync);
+            }
+        }
+    }
+
+    /// Whether the entry is one that this process stored and has not dropped.
+    pub fn holds(&self, id: TableId, key: &[u8], stamp: Stamp) -> bool {
+        self.tables.get(&id).is_some_and(|table| table.holds(key, stamp, self.clock.now()))
+    }
+
+    pub fn request_sweep(&mut self) {
+        self.wants_sweep = true;
+    }
+
+    pub fn take_sweep_request(&mut self) -> bool {
+        std::mem::take(&mut self.wants_sweep)
+    }
+
+    /// Lifts the masks whose entries a sweep that began at `started` has deleted.
+    pub fn swept(&mut self, started: Tick) {
+        for table in self.tables.values_mut() {
+            table.masks.retain(|_, mask| *mask > started);
+            table.masks.shrink_to_fit();
+        }
+    }
+}

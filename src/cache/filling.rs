@@ -1,0 +1,205 @@
+//! A miss's way through the cache: queued, sent in a batch, then answered and, with proof, stored.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::fills::{Fill, Readers};
+use super::notices::Vantage;
+use super::{Cache, Count, Reason, Stamp, Store, Tick, Ticket, spelling};
+use crate::error::{Code, Error, Result};
+use crate::model::{Key, Mark, Row, STAMP_FIELD, TableDef, TableId};
+
+const MOST_QUEUED: usize = 100_000;
+const MOST_QUEUED_BYTES: usize = 32 << 20;
+
+/// One query for the source to run.
+pub struct Batch {
+    pub table: TableId,
+    pub sent: Tick,
+    pub def: Arc<TableDef>,
+    pub keys: Vec<Key>,
+    /// Some row has a change that is not known to be visible, so the source should ask before it reads.
+    pub wants_watermark: bool,
+    /// Nothing else would notice DDL in time, so the source should compare the definition before it reads.
+    pub wants_recheck: bool,
+}
+
+/// What became of a batch.
+pub enum Fetched {
+    /// An outcome for each key, and a watermark that held before the read.
+    Rows {
+        found: Vec<Result<Option<(Key, Row)>>>,
+        visible: Mark,
+    },
+    /// The table no longer fits its definition.
+    Outdated,
+    Failed(Error),
+}
+
+/// A reader's result: the row under its own key, or that there is none.
+pub type Answer = Result<Option<Rc<(Key, Row)>>>;
+
+impl Cache {
+    /// Refuses misses that would overfill the queue.
+    pub fn check_room(&self, keys: usize) -> Result<()> {
+        let queues = self.waiting.iter().map(|id| &self.tables[id].fills);
+        let (queued, bytes) = queues.fold((0, 0), |sum, fills| (sum.0 + fills.queued(), sum.1 + fills.queued_bytes()));
+        if queued + keys > MOST_QUEUED || bytes > MOST_QUEUED_BYTES {
+            return Err(Code::Overloaded.because(format!("{queued} ids are already waiting for MySQL")));
+        }
+        Ok(())
+    }
+
+    /// Asks for a row from MySQL.
+    pub fn want(&mut self, id: TableId, key: Key, ticket: Ticket, wants_fresh: bool, deadline: Tick) {
+        let Some(table) = self.tables.get_mut(&id) else { return self.orphans.push(ticket) };
+        table.stats.add(Count::Misses);
+        self.enqueue(id, key, Readers { tickets: vec![ticket], deadline, wants_fresh });
+    }
+
+    fn enqueue(&mut self, id: TableId, key: Key, readers: Readers) {
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        // Waiting for a read that is already overtaken would only cost time. Its visibility is judged when it lands.
+        let may_join =
+            |vantage| !table.notices.overtake_row(&table.def, &key, Vantage { visible: Mark(u64::MAX), ..vantage });
+        table.fills.want(key.clone(), readers, may_join);
+        if table.fills.queued() > 0 && !self.waiting.contains(&id) {
+            self.waiting.push_back(id);
+        }
+    }
+
+    /// The next query to send, if some table has misses and a free lane.
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        // A table that is locked in MySQL leaves connections for the others.
+        let most_lanes = (self.rules.pool_size * 3 / 4).max(1);
+        for _ in 0..self.waiting.len() {
+            let id = self.waiting.pop_front()?;
+            let table = self.tables.get_mut(&id)?;
+            let vantage = Vantage { sent: self.clock.event(), visible: self.visible };
+            let definition_known = table.definition_known(self.binlog_current);
+            let flight = table.fills.has_free_lane(vantage.sent, most_lanes).then(|| table.fills.launch(vantage));
+            let batch = flight.flatten().map(|flight| {
+                let wants_fresh = flight.fills.values().any(|fill| fill.early.wants_fresh);
+                let is_due = vantage.sent.since(definition_known) > self.rules.max_stale / 2;
+                Batch {
+                    table: id,
+                    sent: vantage.sent,
+                    def: table.def.clone(),
+                    keys: flight.fills.keys().cloned().collect(),
+                    wants_watermark: flight
+                        .fills
+                        .keys()
+                        .any(|key| table.notices.overtake_absence(&table.def, key, vantage)),
+                    wants_recheck: if table.def.is_star {
+                        is_due && !table.coverage.is_watched()
+                    } else {
+                        is_due || wants_fresh
+                    },
+                }
+            });
+            if table.fills.queued() > 0 {
+                self.waiting.push_back(id);
+            }
+            if batch.is_some() {
+                table.stats.add(Count::Queries);
+                return batch;
+            }
+        }
+        None
+    }
+
+    /// Takes a batch's result, stores what may be stored, and gives each of its readers to `answer`.
+    pub fn settle(
+        &mut self,
+        store: &mut impl Store,
+        batch: &Batch,
+        fetched: Fetched,
+        mut answer: impl FnMut(Ticket, Answer),
+    ) {
+        let id = batch.table;
+        let Some(table) = self.tables.get_mut(&id) else { return };
+        let (found, visible) = match fetched {
+            Fetched::Rows { found, visible } => {
+                if batch.wants_recheck {
+                    table.checked = table.checked.max(batch.sent);
+                }
+                (found, visible)
+            }
+            Fetched::Outdated => return self.forget(id, Reason::Ddl),
+            Fetched::Failed(error) => {
+                table.stats.add(Count::QueryErrors);
+                (vec![Err(error); batch.keys.len()], Mark::default())
+            }
+        };
+        let Some(flight) = table.fills.land(batch.sent) else { return };
+        self.raise_watermark(visible);
+        let vantage = Vantage { sent: batch.sent, visible: visible.max(flight.vantage.visible) };
+        for ((key, fill), outcome) in flight.fills.into_iter().zip(found) {
+            let outcome = outcome.map(|found| found.map(Rc::new));
+            // An error goes to everyone, so that failures do not multiply into retries.
+            let suits_late = outcome.as_ref().map_or(true, |found| self.keep(store, id, &key, &fill, found, vantage));
+            fill.early.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));
+            if suits_late {
+                fill.late.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));
+            } else if fill.late.deadline > vantage.sent {
+                self.enqueue(id, key, fill.late);
+            }
+        }
+    }
+
+    /// Stores one result if it is proven current. Returns whether it is.
+    fn keep(
+        &mut self,
+        store: &mut impl Store,
+        id: TableId,
+        asked: &Key,
+        fill: &Fill,
+        found: &Option<Rc<(Key, Row)>>,
+        vantage: Vantage,
+    ) -> bool {
+        let Some(table) = self.tables.get_mut(&id) else { return false };
+        let (def, now) = (&table.def, self.clock.now());
+        let stamp = Stamp { sent: vantage.sent, is_watched: table.coverage.is_watched() };
+        let is_overtaken = match found.as_deref() {
+            Some((own, _)) => table.notices.overtake_row(def, own, vantage),
+            None => table.notices.overtake_absence(def, asked, vantage),
+        };
+        if is_overtaken || table.doubt(stamp, self.binlog_current, now) >= self.rules.max_stale {
+            table.stats.add(Count::FillsCancelled);
+            return false;
+        }
+        if !store.is_primary() {
+            return false;
+        }
+        if fill.is_superseded {
+            return true;
+        }
+        let Some((own, row)) = found.as_deref() else {
+            if fill.early.wants_fresh {
+                self.remove_spellings(store, id, asked);
+            }
+            if !self.rules.negative_ttl.is_zero() {
+                self.absences.put(spelling::identity(asked), stamp);
+            }
+            return true;
+        };
+        table.fills.saw_row_of(row.size());
+        let fits =
+            row.size() <= self.rules.max_row_bytes && def.columns.iter().all(|column| column.name != STAMP_FIELD);
+        // Shortened at random, so that rows loaded together do not expire together.
+        let life = table.coverage.lifetime(&self.rules).map(|life| life.mul_f64(1.0 - fastrand::f64() / 10.0));
+        let is_stored = fits && store.put(def, own, row, stamp, life);
+        table.has_entries |= is_stored;
+        table.stats.add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
+        // A FRESH read may have found a change that no notice reported. What it contradicts must go.
+        if fill.early.wants_fresh {
+            self.absences.pop(&spelling::identity(asked));
+            self.absences.pop(&spelling::identity(own));
+            if !is_stored {
+                self.remove(store, id, own);
+            }
+        }
+        self.learn_spelling(id, asked, own);
+        true
+    }
+}

@@ -1,0 +1,161 @@
+//! One table's misses: those gathering for the next query, and those that are out.
+//!
+//! There is no timer. A miss goes out at once if a lane is free, and otherwise gathers with others until one is.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::Tick;
+use super::notices::Vantage;
+use crate::model::{Key, Mark};
+
+const MOST_KEYS: usize = 256;
+/// Batches of large rows are cut to about this size, which bounds the main thread's work for each.
+const BATCH_BYTES: usize = 1 << 20;
+/// More queries at once only add overhead while MySQL answers quickly.
+const USUAL_LANES: usize = 2;
+const SLOW: Duration = Duration::from_millis(5);
+
+/// One id of one waiting call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ticket {
+    pub call: u64,
+    pub slot: usize,
+}
+
+#[derive(Default)]
+pub struct Readers {
+    pub tickets: Vec<Ticket>,
+    /// When the last of them gives up.
+    pub deadline: Tick,
+    pub wants_fresh: bool,
+}
+
+impl Readers {
+    fn add(&mut self, others: Self) {
+        self.tickets.extend(others.tickets);
+        self.deadline = self.deadline.max(others.deadline);
+        self.wants_fresh |= others.wants_fresh;
+    }
+}
+
+pub struct Fill {
+    /// Waiting before the query was sent, so its result is right for them whatever happens later.
+    pub early: Readers,
+    /// Joined afterwards, so they get the result only if no change has overtaken it.
+    pub late: Readers,
+    /// A later query for the same key is queued or out, and must not be overwritten by this one.
+    pub is_superseded: bool,
+}
+
+pub struct Flight {
+    pub vantage: Vantage,
+    pub fills: IndexMap<Key, Fill, RandomState>,
+}
+
+#[derive(Default)]
+pub struct Fills {
+    queued: HashMap<Key, Readers>,
+    order: VecDeque<Key>,
+    queued_bytes: usize,
+    /// Oldest first.
+    flights: Vec<Flight>,
+    row_bytes: usize,
+}
+
+impl Fills {
+    /// Adds readers to the query that is out for `key` if `may_join` says so, and otherwise to the next one.
+    pub fn want(&mut self, key: Key, readers: Readers, may_join: impl Fn(Vantage) -> bool) {
+        for flight in &mut self.flights {
+            if let Some(fill) = flight.fills.get_mut(&key).filter(|fill| !fill.is_superseded) {
+                if !readers.wants_fresh && may_join(flight.vantage) {
+                    return fill.late.add(readers);
+                }
+                fill.is_superseded = true;
+            }
+        }
+        if let Some(waiting) = self.queued.get_mut(&key) {
+            return waiting.add(readers);
+        }
+        self.queued_bytes += key.len();
+        self.order.push_back(key.clone());
+        self.queued.insert(key, readers);
+    }
+
+    pub fn queued(&self) -> usize {
+        self.order.len()
+    }
+
+    pub fn queued_bytes(&self) -> usize {
+        self.queued_bytes
+    }
+
+    pub fn has_free_lane(&self, now: Tick, most: usize) -> bool {
+        let is_slow = self.flights.first().is_some_and(|oldest| now.since(oldest.vantage.sent) > SLOW);
+        self.flights.len() < if is_slow || self.queued() > 2 * self.batch_size() { most } else { USUAL_LANES.min(most) }
+    }
+
+    fn batch_size(&self) -> usize {
+        (BATCH_BYTES / self.row_bytes.max(1)).clamp(1, MOST_KEYS)
+    }
+
+    pub fn saw_row_of(&mut self, bytes: usize) {
+        self.row_bytes = bytes.max(self.row_bytes - self.row_bytes / 16);
+    }
+
+    /// Starts a flight with the keys that have waited longest, leaving out those that nobody waits for any more.
+    pub fn launch(&mut self, vantage: Vantage) -> Option<&Flight> {
+        let mut fills =
+            IndexMap::with_capacity_and_hasher(self.queued().min(self.batch_size()), RandomState::default());
+        let mut bytes = 0;
+        while fills.len() < self.batch_size() && bytes < BATCH_BYTES / 4 {
+            let Some((key, early)) = self.pop() else { break };
+            if early.deadline > vantage.sent {
+                bytes += key.len();
+                fills.insert(key, Fill { early, late: Readers::default(), is_superseded: false });
+            }
+        }
+        if fills.is_empty() {
+            return None;
+        }
+        self.flights.push(Flight { vantage, fills });
+        self.flights.last()
+    }
+
+    fn pop(&mut self) -> Option<(Key, Readers)> {
+        let key = self.order.pop_front()?;
+        self.queued_bytes -= key.len();
+        self.queued.remove_entry(&key)
+    }
+
+    pub fn land(&mut self, sent: Tick) -> Option<Flight> {
+        let index = self.flights.iter().position(|flight| flight.vantage.sent == sent)?;
+        Some(self.flights.remove(index))
+    }
+
+    /// The vantage of the oldest read that may still be stored.
+    pub fn oldest(&self, now: Tick, visible: Mark) -> Vantage {
+        self.flights.first().map_or(Vantage { sent: now, visible }, |flight| flight.vantage)
+    }
+
+    /// Drops the keys at the front whose readers have given up, and gives back the memory of a burst.
+    pub fn tidy(&mut self, now: Tick) {
+        while self.order.front().is_some_and(|key| self.queued[key].deadline <= now) {
+            self.pop();
+        }
+        if self.order.is_empty() {
+            self.order.shrink_to(MOST_KEYS);
+            self.queued.shrink_to(MOST_KEYS);
+        }
+    }
+
+    pub fn into_tickets(self) -> impl Iterator<Item = Ticket> {
+        let out = self.flights.into_iter().flat_map(|flight| flight.fills.into_values());
+        let readers = out.flat_map(|fill| [fill.early, fill.late]).chain(self.queued.into_values());
+        readers.flat_map(|readers| readers.tickets)
+    }
+}

@@ -1,0 +1,104 @@
+//! Answering an id from what is cached.
+
+use std::time::Duration;
+
+use super::{Cache, Count, Stamp, spelling};
+use crate::model::{Key, TableId};
+
+/// Longer keys get no alias, which keeps the aliases' memory small.
+const LONGEST_ALIASED: usize = 512;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Alias {
+    /// MySQL found the row under exactly this key.
+    Spelling(u128),
+    /// The row's key folds to this. Good for evicting, but no proof that an id finds the row.
+    Folded(u128),
+}
+
+pub enum Found<E> {
+    /// `own_key` is set if the row was asked for under another spelling.
+    Row {
+        entry: E,
+        stamp: Stamp,
+        own_key: Option<Key>,
+    },
+    Absent,
+    Unknown,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tolerance {
+    Bound,
+    /// MySQL could not be reached, so `stale-if-error-ms` applies.
+    Outage,
+}
+
+impl Cache {
+    /// Looks for a servable entry, using `read` to get one from the store.
+    pub fn find<E>(
+        &mut self,
+        id: TableId,
+        key: &[u8],
+        tolerance: Tolerance,
+        mut read: impl FnMut(&[u8]) -> Option<(Stamp, E)>,
+    ) -> Found<E> {
+        let Some(table) = self.tables.get_mut(&id) else { return Found::Unknown };
+        let (now, rules) = (self.clock.now(), &self.rules);
+        let grace = if tolerance == Tolerance::Outage { rules.stale_if_error } else { Duration::ZERO };
+        let is_servable = |key: &[u8], stamp| {
+            table.holds(key, stamp, now) && table.doubt(stamp, self.binlog_current, now) < rules.max_stale + grace
+        };
+        let mut servable = |key: &[u8]| read(key).filter(|(stamp, _)| is_servable(key, *stamp));
+
+        let found = if let Some((stamp, entry)) = servable(key) {
+            Found::Row { entry, stamp, own_key: None }
+        } else {
+            let identity = spelling::identity(key);
+            let is_remembered = |stamp: &Stamp| {
+                is_servable(key, *stamp)
+                    && now.since(stamp.sent) < rules.negative_ttl
+                    && stamp.sent > table.notices.last_arrival()
+            };
+            let own_key = self.aliases.get(&(id, Alias::Spelling(identity)));
+            match own_key.and_then(|own_key| Some((servable(own_key)?, own_key.clone()))) {
+                Some(((stamp, entry), own_key)) => Found::Row { entry, stamp, own_key: Some(own_key) },
+                None if self.absences.get(&identity).is_some_and(is_remembered) => Found::Absent,
+                None => Found::Unknown,
+            }
+        };
+        match (&found, tolerance) {
+            (Found::Unknown, _) => {}
+            (_, Tolerance::Outage) => table.stats.add(Count::StaleHits),
+            (Found::Row { .. }, _) => table.stats.add(Count::Hits),
+            (Found::Absent, _) => [Count::Hits, Count::AbsentHits].into_iter().for_each(|count| table.stats.add(count)),
+        }
+        found
+    }
+
+    /// Remembers how a row of a collated table is spelled. Which spellings are equal never changes under one
+    /// definition, so no notice has to drop an alias.
+    pub(super) fn learn_spelling(&mut self, id: TableId, asked: &[u8], own: &Key) {
+        let def = &self.tables[&id].def;
+        if !def.is_collated() || own.len() > LONGEST_ALIASED {
+            return;
+        }
+        if asked != &own[..] {
+            self.aliases.put((id, Alias::Spelling(spelling::identity(asked))), own.clone());
+        }
+        if let Some(folded) = spelling::folded(def, own).filter(|folded| folded != own) {
+            self.aliases.put((id, Alias::Folded(spelling::identity(&folded))), own.clone());
+        }
+    }
+
+    /// Keys under which the row that `key` finds may be stored, as far as is known.
+    pub(super) fn other_spellings(&self, id: TableId, key: &[u8]) -> Vec<Key> {
+        let folded = spelling::folded(&self.tables[&id].def, key);
+        let names = [
+            Some(Alias::Spelling(spelling::identity(key))),
+            folded.as_ref().map(|folded| Alias::Folded(spelling::identity(folded))),
+        ];
+        let known = names.into_iter().flatten().filter_map(|alias| self.aliases.peek(&(id, alias)).cloned());
+        known.chain(folded).collect()
+    }
+}

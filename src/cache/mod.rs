@@ -1,0 +1,183 @@
+//! The rules: what may be served, what may be stored, and what a change drops.
+//!
+//! The cache is a state machine with no threads and no Redis or MySQL types. Redis's main thread owns it.
+
+mod clock;
+mod coverage;
+mod evictions;
+mod filling;
+mod fills;
+mod lookups;
+mod notices;
+mod spelling;
+mod stats;
+mod store;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use lru::LruCache;
+
+use self::clock::Clock;
+pub use self::clock::{Stamp, Tick};
+pub use self::coverage::{BinlogState, Coverage, LogFilter};
+pub use self::filling::{Answer, Batch, Fetched};
+pub use self::fills::Ticket;
+pub use self::lookups::{Found, Tolerance};
+use self::notices::Notice;
+pub use self::spelling::fingerprint;
+pub use self::stats::{Count, Reason, Stats};
+pub use self::store::{Removal, Store};
+pub use self::table::Table;
+use crate::model::{Key, Mark, TableDef, TableId};
+use crate::settings::Rules;
+
+const MOST_ABSENCES: NonZero<usize> = NonZero::new(50_000).unwrap();
+const MOST_ALIASES: NonZero<usize> = NonZero::new(20_000).unwrap();
+
+pub struct Cache {
+    pub rules: Rules,
+    pub binlog: BinlogState,
+    /// Every commit that returned before this has been applied from the binlog.
+    pub binlog_current: Tick,
+    /// Every logged transaction up to this one is visible to new reads.
+    visible: Mark,
+    clock: Clock,
+    tables: HashMap<TableId, Table>,
+    labels: HashMap<Box<[u8]>, TableId>,
+    last_id: u64,
+    /// Tables with queued misses, served in turn.
+    waiting: VecDeque<TableId>,
+    absences: LruCache<u128, Stamp>,
+    /// A row's own key, by the identity of another spelling that found it, or of its folded key.
+    aliases: LruCache<(TableId, lookups::Alias), Key>,
+    /// The counts of forgotten tables, and of events that concern no single table.
+    other_stats: Stats,
+    wants_sweep: bool,
+    /// Readers whose table was forgotten, and who must start again.
+    orphans: Vec<Ticket>,
+}
+
+impl Cache {
+    pub fn new(rules: Rules, binlog: BinlogState) -> Self {
+        let (mut absences, mut aliases) = (LruCache::unbounded(), LruCache::unbounded());
+        // Unlike `LruCache::new`, this allocates nothing in advance.
+        absences.resize(MOST_ABSENCES);
+        aliases.resize(MOST_ALIASES);
+        Self {
+            rules,
+            binlog,
+            binlog_current: Tick::default(),
+            visible: Mark::default(),
+            clock: Clock::default(),
+            tables: HashMap::default(),
+            labels: HashMap::default(),
+            last_id: 0,
+            waiting: VecDeque::new(),
+            absences,
+            aliases,
+            other_stats: Stats::default(),
+            // A dump may have brought entries from an earlier run.
+            wants_sweep: true,
+            orphans: Vec::new(),
+        }
+    }
+
+    pub fn now(&self) -> Tick {
+        self.clock.now()
+    }
+
+    /// A tick that orders the caller's event among the cache's own.
+    pub fn event(&mut self) -> Tick {
+        self.clock.event()
+    }
+
+    pub fn table_id(&self, label: &[u8]) -> Option<TableId> {
+        self.labels.get(label).copied()
+    }
+
+    pub fn table(&self, id: TableId) -> Option<&Table> {
+        self.tables.get(&id)
+    }
+
+    pub fn tables(&self) -> impl Iterator<Item = (TableId, &Table)> {
+        self.tables.iter().map(|(&id, table)| (id, table))
+    }
+
+    /// Starts serving a table whose definition was asked for at `asked`.
+    ///
+    /// `watch` makes the feed report its changes, and returns the last transaction that the feed may have let pass
+    /// unreported. Nothing is stored until that one is visible.
+    pub fn adopt(&mut self, def: Arc<TableDef>, asked: Tick, watch: impl FnOnce(TableId) -> Mark) -> TableId {
+        self.last_id += 1;
+        let (id, now) = (TableId(self.last_id), self.clock.event());
+        let coverage = Coverage::of(&def, self.rules.feed, &self.binlog);
+        self.labels.insert(def.label.as_bytes().into(), id);
+        let mut table = Table::new(def, coverage, asked, now);
+        table.notices.for_table(Notice { at: now, mark: watch(id) });
+        self.tables.insert(id, table);
+        id
+    }
+
+    /// Records that a definition asked for at `asked` was the one in use.
+    pub fn confirm(&mut self, id: TableId, asked: Tick) {
+        if let Some(table) = self.tables.get_mut(&id) {
+            table.checked = table.checked.max(asked);
+        }
+    }
+
+    /// Drops a table's entries and its definition.
+    pub fn forget(&mut self, id: TableId, reason: Reason) {
+        self.drop_table(id, Mark::default(), reason);
+        if let Some(table) = self.tables.remove(&id) {
+            self.labels.remove(table.def.label.as_bytes());
+            self.waiting.retain(|&waiting| waiting != id);
+            self.other_stats.absorb(&table.stats);
+            self.orphans.extend(table.fills.into_tickets());
+        }
+    }
+
+    /// Starts from nothing, with the binlog in this state. Marks from before mean nothing afterwards.
+    pub fn restart_feed(&mut self, binlog: BinlogState, reason: Reason) {
+        for id in self.ids() {
+            self.forget(id, reason);
+        }
+        (self.binlog, self.binlog_current, self.visible) = (binlog, Tick::default(), Mark::default());
+    }
+
+    pub fn ids(&self) -> Vec<TableId> {
+        self.tables.keys().copied().collect()
+    }
+
+    pub fn take_orphans(&mut self) -> Vec<Ticket> {
+        std::mem::take(&mut self.orphans)
+    }
+
+    pub fn raise_watermark(&mut self, visible: Mark) {
+        self.visible = self.visible.max(visible);
+    }
+
+    /// Frees what is no longer needed. Nothing depends on when this runs.
+    pub fn tidy(&mut self) {
+        let now = self.clock.now();
+        for table in self.tables.values_mut() {
+            table.fills.tidy(now);
+            table.notices.prune(table.fills.oldest(now, self.visible));
+        }
+    }
+
+    pub fn total_stats(&self) -> Stats {
+        let mut total = self.other_stats.clone();
+        self.tables.values().for_each(|table| total.absorb(&table.stats));
+        total
+    }
+
+    pub fn absences(&self) -> usize {
+        self.absences.len()
+    }
+}

@@ -1,0 +1,81 @@
+//! A table's recent changes, kept for as long as a read could have missed them.
+//!
+//! A read may be stored only if it was sent after every notice that concerns it, and those changes were known to be
+//! visible by then. When there are too many notices to keep apart, they merge into one for the whole table.
+
+use foldhash::HashMap;
+
+use super::{Tick, spelling};
+use crate::model::{Mark, TableDef};
+
+const MOST_ROWS: usize = 16_384;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Notice {
+    /// When the cache learnt of the change.
+    pub at: Tick,
+    /// The change is visible once the watermark reaches this.
+    pub mark: Mark,
+}
+
+/// When a read was sent, and the watermark that held before it ran.
+#[derive(Clone, Copy, Debug)]
+pub struct Vantage {
+    pub sent: Tick,
+    pub visible: Mark,
+}
+
+impl Notice {
+    pub fn is_missed_from(self, vantage: Vantage) -> bool {
+        self.at > vantage.sent || self.mark > vantage.visible
+    }
+
+    fn merge(&mut self, other: Self) {
+        *self = Self { at: self.at.max(other.at), mark: self.mark.max(other.mark) };
+    }
+}
+
+#[derive(Default)]
+pub struct Notices {
+    rows: HashMap<u64, Notice>,
+    table: Notice,
+    /// The latest new key in a collated table, where it may end the absence of any spelling.
+    arrival: Notice,
+}
+
+impl Notices {
+    pub fn for_row(&mut self, print: u64, notice: Notice) {
+        if self.rows.len() < MOST_ROWS { self.rows.entry(print).or_default() } else { &mut self.table }.merge(notice);
+    }
+
+    pub fn for_table(&mut self, notice: Notice) {
+        self.table.merge(notice);
+    }
+
+    pub fn for_arrival(&mut self, notice: Notice) {
+        self.arrival.merge(notice);
+    }
+
+    pub fn last_arrival(&self) -> Tick {
+        self.arrival.at
+    }
+
+    /// Whether a read of the row at `key` may have missed a change.
+    pub fn overtake_row(&self, def: &TableDef, key: &[u8], vantage: Vantage) -> bool {
+        let is_missed = |print| self.rows.get(&print).is_some_and(|notice| notice.is_missed_from(vantage));
+        self.table.is_missed_from(vantage) || (!self.rows.is_empty() && spelling::any_print(def, key, is_missed))
+    }
+
+    /// Whether a read that found nothing at `key` may have missed a change.
+    pub fn overtake_absence(&self, def: &TableDef, key: &[u8], vantage: Vantage) -> bool {
+        self.arrival.is_missed_from(vantage) || self.overtake_row(def, key, vantage)
+    }
+
+    /// Forgets what no read from `oldest` on can miss.
+    pub fn prune(&mut self, oldest: Vantage) {
+        self.rows.retain(|_, notice| notice.is_missed_from(oldest));
+        if self.rows.is_empty() {
+            self.rows.shrink_to(64);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! Counters. Each variant's name is the name that STATUS shows.
+
+use std::collections::BTreeMap;
+
+use strum::{EnumCount, IntoEnumIterator};
+
+#[derive(Clone, Copy, strum::EnumCount, strum::EnumIter, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Count {
+    /// Ids answered from the cache, absent rows included.
+    Hits,
+    Misses,
+    AbsentHits,
+    StaleHits,
+    Queries,
+    QueryErrors,
+    RowsStored,
+    /// Reads that a change overtook, and that were therefore not stored.
+    FillsCancelled,
+    /// Rows that were too large, or that Redis could not take just then.
+    FillsSkipped,
+    RowsEvicted,
+}
+
+/// Why more than single rows were dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum Reason {
+    Flush,
+    Sync,
+    Settings,
+    Ddl,
+    Statement,
+    Cascade,
+    Xa,
+    Undecodable,
+    UnknownEvent,
+    FeedGap,
+    ServerChanged,
+    RedisEvent,
+    Spelling,
+    Overflow,
+    InternalError,
+}
+
+#[derive(Clone, Default)]
+pub struct Stats {
+    counts: [u64; Count::COUNT],
+    pub broad_evictions: BTreeMap<Reason, u64>,
+}
+
+impl Stats {
+    pub fn add(&mut self, count: Count) {
+        self.counts[count as usize] += 1;
+    }
+
+    pub fn add_broad(&mut self, reason: Reason) {
+        *self.broad_evictions.entry(reason).or_default() += 1;
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.counts[count as usize]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Count::iter().map(|count| (count.into(), self.get(count)))
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.counts.iter_mut().zip(other.counts).for_each(|(own, other)| *own += other);
+        for (&reason, count) in &other.broad_evictions {
+            *self.broad_evictions.entry(reason).or_default() += count;
+        }
+    }
+}

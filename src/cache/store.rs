@@ -1,0 +1,26 @@
+//! What the cache needs from the place where entries live.
+
+use std::time::Duration;
+
+use super::Stamp;
+use crate::model::{Row, TableDef};
+
+pub trait Store {
+    /// Whether evictions are addressed to this node. If not, it may remember nothing.
+    fn is_primary(&self) -> bool;
+
+    /// Writes an entry that expires after `life`, unless writing is not safe now. Returns whether it did.
+    fn put(&mut self, def: &TableDef, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool;
+
+    fn remove(&mut self, key: &[u8]) -> Removal;
+
+    fn stamp(&mut self, key: &[u8]) -> Option<Stamp>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    Removed,
+    Missing,
+    /// The entry may exist, but cannot be deleted now.
+    Refused,
+}

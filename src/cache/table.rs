@@ -1,0 +1,59 @@
+//! One table's state, and the rule for whether an entry may be served.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::fills::Fills;
+use super::notices::Notices;
+use super::{Coverage, Stamp, Stats, Tick, spelling};
+use crate::model::TableDef;
+
+pub struct Table {
+    pub def: Arc<TableDef>,
+    pub coverage: Coverage,
+    pub stats: Stats,
+    /// Entries read before this are dead. Raising it drops the whole table in constant time.
+    pub(super) floor: Tick,
+    /// Floors for single keys or classes of spellings whose entries could not be deleted. A sweep lifts them.
+    pub(super) masks: HashMap<u64, Tick>,
+    /// Whether anything was stored since the floor last rose.
+    pub(super) has_entries: bool,
+    /// When the definition was last known to be right.
+    pub(super) checked: Tick,
+    pub(super) notices: Notices,
+    pub(super) fills: Fills,
+}
+
+impl Table {
+    pub(super) fn new(def: Arc<TableDef>, coverage: Coverage, checked: Tick, now: Tick) -> Self {
+        let (stats, masks, notices, fills) = Default::default();
+        Self { def, coverage, stats, floor: now, masks, has_entries: false, checked, notices, fills }
+    }
+
+    /// Whether nothing has dropped the entry since it was read.
+    pub(super) fn holds(&self, key: &[u8], stamp: Stamp, now: Tick) -> bool {
+        let is_masked = |print| self.masks.get(&print).is_some_and(|&mask| mask > stamp.sent);
+        (self.floor..=now).contains(&stamp.sent)
+            && (self.masks.is_empty() || !spelling::any_print(&self.def, key, is_masked))
+    }
+
+    /// How far behind MySQL the entry may be, given the time up to which the binlog has been applied.
+    pub(super) fn doubt(&self, stamp: Stamp, binlog_current: Tick, now: Tick) -> Duration {
+        match self.coverage {
+            Coverage::Manual if stamp.is_watched => Duration::ZERO,
+            Coverage::Binlog if stamp.is_watched => now.since(stamp.sent.max(binlog_current)),
+            _ => now.since(stamp.sent),
+        }
+    }
+
+    /// The time up to which the definition is known to be right.
+    pub fn definition_known(&self, binlog_current: Tick) -> Tick {
+        if self.coverage == Coverage::Binlog { self.checked.max(binlog_current) } else { self.checked }
+    }
+
+    pub fn queued(&self) -> usize {
+        self.fills.queued()
+    }
+}

@@ -1,0 +1,47 @@
+//! INVALIDATE and FLUSH.
+
+use super::ids;
+use crate::cache::Reason;
+use crate::engine::{Call, Engine, Halt};
+use crate::error::{Code, Result};
+use crate::host::{Permission, Server, Waker};
+use crate::reply::Reply;
+
+pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    check_primary()?;
+    ids::check_size(call.arguments)?;
+    let outcome = engine.on_table(call, |engine, table, def| {
+        let keys = ids::all(def, &call.arguments[2..])?;
+        keys.iter().try_for_each(|key| call.authorize(key, Permission::Write))?;
+        let mut keyspace = engine.keyspace(Some(call));
+        Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key)).count()))
+    });
+    unless_nothing_is_cached(call, outcome, Reply::Integer(0))
+}
+
+pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    check_primary()?;
+    Waker::wake();
+    if call.arguments[1] == b"*" {
+        engine.forget_tables(|_| true, Reason::Flush);
+        return Ok(Reply::Ok);
+    }
+    // The definition goes too, so that a FLUSH after ALTER TABLE is all that a manual feed needs.
+    let outcome = engine.on_table(call, |engine, table, _| {
+        engine.cache.forget(table, Reason::Flush);
+        Ok(Reply::Ok)
+    });
+    unless_nothing_is_cached(call, outcome, Reply::Ok)
+}
+
+/// A table that is not loaded has no entries. A caller that can wait still does, to hear of a misspelt name.
+fn unless_nothing_is_cached(call: &Call, outcome: Result<Reply, Halt>, reply: Reply) -> Result<Reply, Halt> {
+    if matches!(outcome, Err(Halt::Load(_))) && !call.may_block() { Ok(reply) } else { outcome }
+}
+
+fn check_primary() -> Result<()> {
+    if Server::now().is_replica() {
+        return Err(Code::ReadOnly.because("a replica's entries are the primary's; send this to the primary"));
+    }
+    Ok(())
+}

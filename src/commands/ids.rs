@@ -1,0 +1,36 @@
+//! Turns a call's id arguments into keys. The table's key length says where one id ends.
+
+use crate::error::{Code, Error, Result, shown};
+use crate::model::{Key, TableDef};
+
+const MOST_IDS: usize = 10_000;
+/// MySQL allows no more columns in a key.
+const MOST_PARTS: usize = 32;
+
+/// One id, and the arguments after it.
+pub fn first<'a>(def: &TableDef, arguments: &'a [&'a [u8]]) -> Result<(Key, &'a [&'a [u8]])> {
+    let (id, rest) = arguments.split_at_checked(def.key.len()).ok_or_else(|| incomplete(def))?;
+    Ok((def.key_of(id)?, rest))
+}
+
+pub fn all(def: &TableDef, arguments: &[&[u8]]) -> Result<Vec<Key>> {
+    if !arguments.len().is_multiple_of(def.key.len()) {
+        return Err(incomplete(def));
+    }
+    check_count(arguments.len() / def.key.len())?;
+    arguments.chunks(def.key.len()).map(|id| def.key_of(id)).collect()
+}
+
+/// Refuses a call that no table could take, before its table is looked up.
+pub fn check_size(arguments: &[&[u8]]) -> Result<()> {
+    check_count(arguments.len() / MOST_PARTS)
+}
+
+fn check_count(ids: usize) -> Result<()> {
+    if ids > MOST_IDS { Err(Code::Err.because(format!("a call may name at most {MOST_IDS} ids"))) } else { Ok(()) }
+}
+
+fn incomplete(def: &TableDef) -> Error {
+    let (table, columns) = (shown(&def.label), def.key_names().join(", "));
+    Code::BadId.because(format!("incomplete id: table {table} needs one argument for each key column ({columns})"))
+}

@@ -1,0 +1,113 @@
+//! The commands: their metadata here, and in the submodules how each reads its arguments and shapes its reply.
+
+mod evict;
+mod ids;
+mod read;
+mod status;
+
+pub use status::overview;
+
+use crate::engine::{Call, Engine, Halt, Handler};
+use crate::host::Argument::{self, Clause, Flag, Integer, Optional, Repeated, Text};
+use crate::host::{Command, Routing};
+use crate::reply::Reply;
+
+const TABLE: Argument = Text("table");
+const IDS: Argument = Repeated(&Text("id"));
+
+const ONE_ROW: Command = Command {
+    name: "",
+    summary: "",
+    complexity: "O(N) where N is the number of columns",
+    flags: "readonly",
+    categories: "read hash",
+    tips: "",
+    arity: -3,
+    routing: Routing::FirstId,
+    arguments: &[TABLE, IDS],
+};
+const MANY_ROWS: Command =
+    Command { complexity: "O(N) where N is the number of ids", routing: Routing::AllIds, ..ONE_ROW };
+const NO_ROW: Command = Command {
+    complexity: "O(1)",
+    flags: "",
+    categories: "",
+    arity: 1,
+    routing: Routing::None,
+    arguments: &[],
+    ..ONE_ROW
+};
+const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
+
+/// Evictions are not flagged `write`: Redis would hold them through a write pause, while reads carry on.
+pub static ALL: &[(Command, Handler)] = &[
+    (
+        Command {
+            name: "mycache.get",
+            summary: "Returns a MySQL row, from the cache if it is there",
+            arguments: &[
+                TABLE,
+                IDS,
+                Optional(&Clause("FIELDS", &[Integer("numcolumns"), Repeated(&Text("column"))])),
+                Optional(&Flag("JSON")),
+                Optional(&Flag("FRESH")),
+            ],
+            ..ONE_ROW
+        },
+        read::get,
+    ),
+    (Command { name: "mycache.mget", summary: "Returns several rows of a table", ..MANY_ROWS }, read::mget),
+    (
+        Command { name: "mycache.mgetjson", summary: "Returns several rows of a table as JSON", ..MANY_ROWS },
+        read::mget_json,
+    ),
+    (Command { name: "mycache.key", summary: "Returns a row's Redis key", complexity: "O(1)", ..ONE_ROW }, read::key),
+    (
+        Command {
+            name: "mycache.invalidate",
+            summary: "Drops rows from the cache, and returns how many were cached",
+            flags: "",
+            categories: "write",
+            ..MANY_ROWS
+        },
+        evict::invalidate,
+    ),
+    (
+        Command {
+            name: "mycache.flush",
+            summary: "Drops all cached rows of a table, or with * of every table",
+            categories: "write dangerous",
+            tips: ALL_SHARDS,
+            arity: 2,
+            arguments: &[TABLE],
+            ..NO_ROW
+        },
+        evict::flush,
+    ),
+    (
+        Command {
+            name: "mycache.status",
+            summary: "Reports health and counters, overall or for one table",
+            complexity: "O(N) where N is the number of tables",
+            tips: "nondeterministic_output",
+            arity: -1,
+            arguments: &[Optional(&TABLE)],
+            ..NO_ROW
+        },
+        status::status,
+    ),
+    (
+        Command { name: "mycache.help", summary: "Lists the commands", flags: "allow-loading allow-stale", ..NO_ROW },
+        help,
+    ),
+];
+
+pub fn handler(name: &[u8]) -> Handler {
+    let found = ALL.iter().find(|(command, _)| command.name.as_bytes().eq_ignore_ascii_case(name));
+    found.map_or(help, |&(_, handler)| handler)
+}
+
+fn help(_: &mut Engine, _: &Call) -> Result<Reply, Halt> {
+    let lines = ALL.iter().flat_map(|(command, _)| [command.usage(), format!("    {}.", command.summary)]);
+    Ok(Reply::Array(lines.map(Reply::text).collect()))
+}

@@ -1,0 +1,79 @@
+//! GET, MGET, MGETJSON and KEY.
+
+use super::ids;
+use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
+use crate::error::{Code, Result, shown};
+use crate::host::Permission;
+use crate::model::TableDef;
+use crate::reply::Reply;
+
+/// MySQL allows no more columns in a table.
+const MOST_FIELDS: usize = 4096;
+
+pub fn get(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    engine.on_table(call, |engine, table, def| {
+        let (key, options) = ids::first(def, &call.arguments[2..])?;
+        let (view, wants_fresh) = parse_options(def, options)?;
+        engine.read(call, Request { table, def: def.clone(), view, quantity: Quantity::One, wants_fresh }, &[key])
+    })
+}
+
+fn parse_options(def: &TableDef, mut options: &[&[u8]]) -> Result<(View, bool)> {
+    let (mut columns, mut is_json, mut wants_fresh) = (None, false, false);
+    while let Some(word) = options.split_off_first() {
+        if word.eq_ignore_ascii_case(b"JSON") {
+            is_json = true;
+        } else if word.eq_ignore_ascii_case(b"FRESH") {
+            wants_fresh = true;
+        } else if word.eq_ignore_ascii_case(b"FIELDS") && columns.is_none() {
+            let count = options.split_off_first().and_then(|count| str::from_utf8(count).ok()?.parse().ok());
+            let names =
+                count.filter(|count| (1..=MOST_FIELDS).contains(count)).and_then(|count| options.split_off(..count));
+            let usage =
+                || Code::Err.because(format!("FIELDS takes a count from 1 to {MOST_FIELDS}, then that many columns"));
+            columns = Some(names.ok_or_else(usage)?.iter().map(|name| def.column(name)).collect::<Result<_>>()?);
+        } else {
+            let (word, key) = (shown(word), def.key_names().join(", "));
+            return Err(
+                Code::Err.because(format!("unexpected {word} after the id ({key}); expected FIELDS, JSON or FRESH"))
+            );
+        }
+    }
+    Ok((if is_json { View::Json(columns) } else { View::Pairs(columns) }, wants_fresh))
+}
+
+pub fn mget(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    get_many(engine, call, View::Pairs(None))
+}
+
+pub fn mget_json(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    get_many(engine, call, View::Json(None))
+}
+
+fn get_many(engine: &mut Engine, call: &Call, view: View) -> Result<Reply, Halt> {
+    ids::check_size(call.arguments)?;
+    engine.on_table(call, |engine, table, def| {
+        let keys = ids::all(def, &call.arguments[2..])?;
+        engine.read(
+            call,
+            Request { table, def: def.clone(), view, quantity: Quantity::Many, wants_fresh: false },
+            &keys,
+        )
+    })
+}
+
+pub fn key(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    engine.on_table(call, |engine, table, def| {
+        let (key, rest) = ids::first(def, &call.arguments[2..])?;
+        if let Some(extra) = rest.first() {
+            return Err(Code::Err.because(format!("unexpected {} after the id", shown(extra))).into());
+        }
+        if !def.is_collated() {
+            call.authorize(&key, Permission::Read)?;
+            return Ok(Reply::Bulk(key.to_vec()));
+        }
+        // Only the row knows how its id is spelled.
+        let request = Request { table, def: def.clone(), view: View::Key, quantity: Quantity::One, wants_fresh: false };
+        engine.read(call, request, &[key])
+    })
+}

@@ -1,0 +1,85 @@
+//! STATUS, and the same figures for `INFO mycache`.
+
+use crate::cache::{Count, Coverage, Stats, Table};
+use crate::engine::{Call, Engine, Halt};
+use crate::error::{Code, Error};
+use crate::reply::Reply;
+
+type Fields = Vec<(&'static str, Reply)>;
+
+pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    match call.arguments.len() {
+        1 => Ok(Reply::Map(overview(engine))),
+        2 => engine.on_table(call, |engine, id, _| {
+            Ok(Reply::Map(of_table(engine, engine.cache.table(id).ok_or_else(Error::internal)?)))
+        }),
+        _ => Err(Code::Err.because("wrong number of arguments for 'mycache.status' command").into()),
+    }
+}
+
+pub fn overview(engine: &Engine) -> Fields {
+    let (cache, location) = (&engine.cache, engine.location());
+    let coverage = Coverage::overall(cache.rules.feed, &cache.binlog);
+    let has_unwatched = cache.tables().any(|(_, table)| !table.coverage.is_watched());
+    let health = match engine.health.is_up {
+        _ if location.is_none() => "unconfigured",
+        None => "starting",
+        Some(false) => "down",
+        Some(true) if has_unwatched || !coverage.is_watched() => "degraded",
+        Some(true) => "ok",
+    };
+    let last_error = engine.health.last_error.as_ref().map(Error::to_string);
+    let last_error = last_error.or_else(|| location.is_none().then(|| "mycache.url is not set".into()));
+    let mut fields = vec![
+        ("health", Reply::text(health)),
+        ("version", Reply::text(env!("CARGO_PKG_VERSION"))),
+        ("mysql", location.map_or(Reply::Nil, Reply::text)),
+        ("feed", Reply::text(cache.rules.feed.to_string())),
+    ];
+    fields.extend(of_coverage(engine, &coverage));
+    fields.extend([
+        ("tables", Reply::count(cache.tables().count())),
+        ("jobs", Reply::count(engine.jobs())),
+        ("waiting_calls", Reply::count(engine.waiting_calls())),
+        ("queued_ids", Reply::count(cache.tables().map(|(_, table)| table.queued()).sum::<usize>())),
+        ("remembered_absences", Reply::count(cache.absences())),
+        ("sweeping", Reply::count(engine.is_sweeping())),
+    ]);
+    fields.extend(of_stats(&cache.total_stats()));
+    fields.push(("last_error", last_error.map_or(Reply::Nil, Reply::text)));
+    fields
+}
+
+fn of_table(engine: &Engine, table: &Table) -> Fields {
+    let mut fields = vec![
+        ("table", Reply::text(&table.def.label)),
+        ("key", Reply::Array(table.def.key_names().into_iter().map(Reply::text).collect())),
+        ("columns", Reply::count(table.def.columns.len())),
+    ];
+    fields.extend(of_coverage(engine, &table.coverage));
+    fields.push(("queued_ids", Reply::count(table.queued())));
+    fields.extend(of_stats(&table.stats));
+    fields
+}
+
+fn of_coverage(engine: &Engine, coverage: &Coverage) -> Fields {
+    let cache = &engine.cache;
+    let lifetime = coverage.lifetime(&cache.rules).map_or(0, |lifetime| lifetime.as_millis());
+    let lag = (*coverage == Coverage::Binlog && cache.binlog_current != Default::default())
+        .then(|| Reply::count(cache.now().since(cache.binlog_current).as_millis()));
+    vec![
+        ("mode", Reply::text(coverage.name())),
+        ("reason", if let Coverage::None(reason) = coverage { Reply::text(reason) } else { Reply::Nil }),
+        ("lifetime_ms", Reply::count(lifetime)),
+        ("lag_ms", lag.unwrap_or(Reply::Nil)),
+    ]
+}
+
+fn of_stats(stats: &Stats) -> Fields {
+    let (hits, misses) = (stats.get(Count::Hits), stats.get(Count::Misses));
+    let mut fields = vec![("hit_rate", Reply::text(format!("{:.4}", hits as f64 / (hits + misses).max(1) as f64)))];
+    fields.extend(stats.all().map(|(name, count)| (name, Reply::count(count))));
+    let by_reason = stats.broad_evictions.iter().map(|(reason, &count)| (reason.into(), Reply::count(count)));
+    fields.push(("broad_evictions", Reply::Map(by_reason.collect())));
+    fields
+}

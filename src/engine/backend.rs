@@ -1,0 +1,104 @@
+//! Everything tied to one URL, and running jobs against it.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+
+use super::Engine;
+use crate::cache::Reason;
+use crate::error::{Code, Error, Result};
+use crate::host::Waker;
+use crate::model::Scope;
+use crate::settings::{Rules, Settings};
+use crate::source::{Connector, Pool, Session, Workers};
+
+type Completion = Box<dyn FnOnce(&mut Engine) + Send>;
+
+pub struct Backend {
+    pub scope: Arc<Scope>,
+    pub connector: Arc<Connector>,
+    /// The connector's epoch that the cache's content comes from.
+    epoch: u64,
+    pool: Arc<Pool>,
+    jobs: usize,
+    /// Replaced with the backend, so that the results of an earlier one go nowhere.
+    completions: (Sender<Completion>, Receiver<Completion>),
+}
+
+impl Backend {
+    pub fn new(settings: &Settings) -> Option<Self> {
+        let address = settings.access.address.clone()?;
+        let scope = Arc::new(Scope::new(&address.database, &settings.tables));
+        let connector = Arc::new(Connector::new(settings.access.clone(), address));
+        let pool = new_pool(&connector, &settings.rules);
+        Some(Self { scope, connector, epoch: 1, pool, jobs: 0, completions: channel() })
+    }
+
+    pub fn adjust(&mut self, old: &Rules, new: &Rules, workers: &Workers) {
+        if (old.pool_size, old.timeout) != (new.pool_size, new.timeout) {
+            let old = std::mem::replace(&mut self.pool, new_pool(&self.connector, new));
+            workers.run(move || drop(old));
+        }
+    }
+
+    /// Closing connections writes to the network, so a worker does it.
+    pub fn retire(self, workers: &Workers) {
+        workers.run(move || drop(self));
+    }
+}
+
+fn new_pool(connector: &Arc<Connector>, rules: &Rules) -> Arc<Pool> {
+    Arc::new(Pool::new(connector.clone(), rules.pool_size, rules.timeout))
+}
+
+impl Engine {
+    pub(super) fn backend(&self) -> Result<&Backend> {
+        self.backend.as_ref().ok_or_else(|| Code::MysqlDown.because("mycache.url is not set"))
+    }
+
+    /// The server's address, if there is one.
+    pub fn location(&self) -> Option<String> {
+        self.backend.as_ref().map(|backend| backend.connector.location())
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.backend.as_ref().map_or(0, |backend| backend.jobs)
+    }
+
+    pub(super) fn has_free_connection(&self) -> bool {
+        self.backend.is_some() && self.jobs() < self.settings.rules.pool_size
+    }
+
+    /// Runs `read` on a worker, which may repeat it, and then `done` on the main thread.
+    pub(super) fn submit<T: Send + 'static>(
+        &mut self,
+        read: impl FnMut(&mut Session) -> Result<T> + Send + 'static,
+        done: impl FnOnce(&mut Self, Result<T>) + Send + 'static,
+    ) {
+        let Some(backend) = &mut self.backend else { return };
+        backend.jobs += 1;
+        let (pool, completions) = (backend.pool.clone(), backend.completions.0.clone());
+        self.workers.run(move || {
+            let outcome = crate::contain(|| pool.read(read)).unwrap_or_else(|| Err(Error::internal()));
+            let completion = move |engine: &mut Self| {
+                engine.health.record(outcome.as_ref().err());
+                done(engine, outcome);
+            };
+            if completions.send(Box::new(completion)).is_ok() {
+                Waker::wake();
+            }
+        });
+    }
+
+    pub(super) fn next_completion(&mut self) -> Option<Completion> {
+        let backend = self.backend.as_mut()?;
+        let completion = backend.completions.1.try_recv().ok();
+        backend.jobs -= usize::from(completion.is_some());
+        let epoch = backend.connector.epoch();
+        if epoch > backend.epoch {
+            backend.epoch = epoch;
+            log::warn!("a different server answers at {}; dropping everything cached", backend.connector.location());
+            self.forget_tables(|_| true, Reason::ServerChanged);
+        }
+        completion
+    }
+}

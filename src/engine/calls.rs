@@ -1,0 +1,174 @@
+//! Runs a command, and keeps the calls that have to wait.
+//!
+//! A handler changes nothing until it can finish. So a call whose table turns out to have changed is simply run again
+//! from its arguments, under a new id that leaves its old tickets void.
+
+use foldhash::HashMap;
+
+use super::Engine;
+use super::reads::Read;
+use crate::cache::Tick;
+use crate::error::{Code, Error};
+use crate::host::{Blocked, Client, Permission, User};
+use crate::model::TableName;
+use crate::reply::Reply;
+
+/// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
+const MOST_UNATTENDED: usize = 20_000;
+const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
+    a missing row is being fetched, so a retry will find it";
+
+pub type Handler = fn(&mut Engine, &Call) -> Result<Reply, Halt>;
+
+pub struct Call<'a> {
+    /// Starts with the command's name.
+    pub arguments: &'a [&'a [u8]],
+    /// `None` when the call is run again after a wait.
+    pub client: Option<&'a Client>,
+    pub(super) user: &'a User,
+    pub(super) arrived: Tick,
+}
+
+impl Call<'_> {
+    pub fn may_block(&self) -> bool {
+        self.client.is_none_or(Client::may_block)
+    }
+
+    pub fn authorize(&self, key: &[u8], permission: Permission) -> Result<(), Error> {
+        self.user.check(key, permission, self.client)
+    }
+}
+
+/// Why a handler has no reply yet, or will have none.
+pub enum Halt {
+    Fail(Error),
+    Load(TableName),
+    Read(Box<Read>),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Fail(error)
+    }
+}
+
+pub(super) struct Waiting {
+    /// `None` for a caller that could not wait, and whose miss is fetched all the same.
+    blocked: Option<Blocked>,
+    handler: Handler,
+    arguments: Vec<Box<[u8]>>,
+    pub user: User,
+    arrived: Tick,
+    pub deadline: Tick,
+    pub read: Option<Box<Read>>,
+}
+
+impl Waiting {
+    fn answer(self, reply: Reply) {
+        if let Some(blocked) = self.blocked {
+            blocked.answer(reply);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Calls {
+    waiting: HashMap<u64, Waiting>,
+    last_id: u64,
+    to_retry: Vec<u64>,
+}
+
+impl Calls {
+    pub fn len(&self) -> usize {
+        self.waiting.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn get_mut(&mut self, id: u64) -> Option<&mut Waiting> {
+        self.waiting.get_mut(&id)
+    }
+
+    pub fn finish(&mut self, id: u64, reply: Reply) {
+        if let Some(call) = self.waiting.remove(&id) {
+            call.answer(reply);
+        }
+    }
+
+    pub fn retry(&mut self, ids: impl IntoIterator<Item = u64>) {
+        self.to_retry.extend(ids);
+    }
+
+    pub fn retry_all(&mut self) {
+        self.to_retry.extend(self.waiting.keys());
+    }
+
+    /// Gives every waiting client an error.
+    pub fn abandon(&mut self) {
+        self.waiting.clear();
+    }
+}
+
+impl Engine {
+    /// Returns the reply, unless the client now waits for it.
+    pub fn run(&mut self, client: &Client, arguments: &[&[u8]], handler: Handler) -> Option<Reply> {
+        self.start();
+        let (user, arrived) = (client.user(), self.cache.now());
+        let halt = match handler(self, &Call { arguments, client: Some(client), user: &user, arrived }) {
+            Ok(reply) => return Some(reply),
+            Err(Halt::Fail(error)) => return Some(Reply::Error(error)),
+            Err(halt) => halt,
+        };
+        let deadline = arrived.after(self.settings.rules.timeout);
+        let blocked = client.may_block().then(|| client.block());
+        if blocked.is_some() || self.calls.len() < MOST_UNATTENDED {
+            let arguments = arguments.iter().map(|&argument| argument.into()).collect();
+            self.park(Waiting { blocked, handler, arguments, user, arrived, deadline, read: None }, halt);
+            self.dispatch();
+        }
+        (!client.may_block()).then(|| Reply::Error(Code::WouldBlock.because(WOULD_BLOCK)))
+    }
+
+    fn park(&mut self, mut call: Waiting, halt: Halt) {
+        self.calls.last_id += 1;
+        let id = self.calls.last_id;
+        match halt {
+            Halt::Fail(error) => return call.answer(Reply::Error(error)),
+            Halt::Load(name) => self.loads.want(name, id, call.deadline),
+            Halt::Read(read) => {
+                self.want_rows(&read, id, call.deadline);
+                call.read = Some(read);
+            }
+        }
+        self.calls.waiting.insert(id, call);
+    }
+
+    pub(super) fn retry_calls(&mut self) {
+        self.calls.retry(self.cache.take_orphans().iter().map(|ticket| ticket.call));
+        for id in std::mem::take(&mut self.calls.to_retry) {
+            let Some(mut call) = self.calls.waiting.remove(&id) else { continue };
+            call.read = None;
+            let arguments: Vec<&[u8]> = call.arguments.iter().map(|argument| &**argument).collect();
+            match (call.handler)(
+                self,
+                &Call { arguments: &arguments, client: None, user: &call.user, arrived: call.arrived },
+            ) {
+                Ok(reply) => call.answer(reply),
+                Err(halt) => self.park(call, halt),
+            }
+        }
+    }
+
+    pub(super) fn expire_calls(&mut self) {
+        let now = self.cache.now();
+        let late = self.calls.waiting.iter().filter(|(_, call)| call.deadline <= now);
+        for (id, waited) in late.map(|(&id, call)| (id, call.deadline.since(call.arrived))).collect::<Vec<_>>() {
+            self.fail_call(
+                id,
+                Code::MysqlTimeout.because(format!("MySQL gave no answer within {} ms", waited.as_millis())),
+            );
+        }
+    }
+}

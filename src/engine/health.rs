@@ -1,0 +1,55 @@
+//! Whether MySQL answers. Changes are logged once, not per request.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::Engine;
+use crate::cache::{Coverage, Table, Tick};
+use crate::error::{Code, Error};
+use crate::settings::Rules;
+
+const RECHECK: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Health {
+    /// `None` until the first attempt ends.
+    pub is_up: Option<bool>,
+    pub last_error: Option<Error>,
+    checked: Tick,
+    /// The reasons for having no feed that the log already shows.
+    reported: HashSet<String>,
+}
+
+impl Health {
+    pub(super) fn record(&mut self, error: Option<&Error>) {
+        let outage = error.filter(|error| error.is_outage());
+        match (self.is_up, outage) {
+            (None | Some(true), Some(error)) => log::warn!("misses fail until MySQL answers again: {error}"),
+            (None | Some(false), None) => log::info!("MySQL answers"),
+            _ => {}
+        }
+        self.is_up = Some(outage.is_none());
+        if let Some(error) = error.filter(|error| error.code != Code::NoTable) {
+            self.last_error = Some(error.clone());
+        }
+    }
+
+    pub(super) fn record_coverage(&mut self, table: &Table, rules: &Rules) {
+        if let Coverage::None(reason) = &table.coverage
+            && self.reported.insert(reason.clone())
+        {
+            let (label, bound) = (&table.def.label, rules.max_stale.as_millis());
+            log::warn!("rows of {label}, and of any table for which the same holds, live only {bound} ms: {reason}");
+        }
+    }
+}
+
+impl Engine {
+    /// Tries MySQL while it is not known to be up, so that STATUS is right without any reads.
+    pub(super) fn check_health(&mut self) {
+        if self.health.is_up != Some(true) && self.jobs() == 0 && Tick::now().since(self.health.checked) > RECHECK {
+            self.health.checked = Tick::now();
+            self.submit(|session| session.run("DO 0"), |_, _| {});
+        }
+    }
+}

@@ -1,0 +1,43 @@
+//! A row as JSON. Numbers and embedded documents are copied as MySQL printed them, so nothing is rounded.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::value::RawValue;
+
+use crate::model::{JsonForm, Row, TableDef};
+
+pub fn object(def: &TableDef, row: &Row, columns: Option<&[usize]>) -> Vec<u8> {
+    let mut json = Vec::with_capacity(row.size() + 24 * def.columns.len());
+    json.push(b'{');
+    for position in 0..columns.map_or(def.columns.len(), <[usize]>::len) {
+        let index = columns.map_or(position, |columns| columns[position]);
+        if position > 0 {
+            json.push(b',');
+        }
+        push_string(&mut json, &def.columns[index].name);
+        json.push(b':');
+        match row.get(index) {
+            Some(value) => push_value(&mut json, def.columns[index].json, value),
+            None => json.extend_from_slice(b"null"),
+        }
+    }
+    json.push(b'}');
+    json
+}
+
+fn push_value(json: &mut Vec<u8>, form: JsonForm, value: &[u8]) {
+    match form {
+        JsonForm::Number => {
+            // ZEROFILL pads with zeros that JSON forbids.
+            let padding = value.windows(2).take_while(|pair| pair[0] == b'0' && pair[1].is_ascii_digit()).count();
+            json.extend_from_slice(&value[padding..]);
+        }
+        // MariaDB can hold invalid JSON when its check was switched off. That stays text.
+        JsonForm::Embedded if serde_json::from_slice::<&RawValue>(value).is_ok() => json.extend_from_slice(value),
+        JsonForm::Embedded | JsonForm::Text => push_string(json, &String::from_utf8_lossy(value)),
+        JsonForm::Base64 => push_string(json, &BASE64_STANDARD.encode(value)),
+    }
+}
+
+fn push_string(json: &mut Vec<u8>, text: &str) {
+    serde_json::to_writer(json, text).expect("writing to memory cannot fail");
+}

@@ -1,0 +1,200 @@
+//! Connects the cache to Redis and to the background threads.
+//!
+//! Redis's main thread owns the engine and never waits on the network. Other threads send it messages and wake it.
+
+mod backend;
+mod calls;
+mod health;
+mod json;
+mod reads;
+mod sweeper;
+mod tables;
+mod view;
+
+use std::time::Duration;
+
+use self::backend::Backend;
+use self::calls::Calls;
+pub use self::calls::{Call, Halt, Handler};
+pub use self::health::Health;
+pub use self::reads::{Quantity, Request};
+use self::sweeper::Sweeper;
+use self::tables::Loads;
+pub use self::view::View;
+use crate::cache::{BinlogState, Cache, Reason, Tick};
+use crate::host::{self, Gil, Keyspace, Memos, Server, ServerEvent, Waker};
+use crate::model::{Mark, key};
+use crate::settings::Settings;
+use crate::source::Workers;
+
+const BUSY_TICK: Duration = Duration::from_millis(10);
+const IDLE_TICK: Duration = Duration::from_millis(100);
+/// How long one turn of background work may keep the main thread from its clients.
+const TURN: Duration = Duration::from_millis(1);
+const MEMOS_AGED_PER_TIDY: usize = 100;
+
+static ENGINE: Gil<Engine> = Gil::empty();
+
+pub struct Engine {
+    pub settings: Settings,
+    pub cache: Cache,
+    pub health: Health,
+    /// `None` while there is no URL, and before the first tick.
+    backend: Option<Backend>,
+    is_started: bool,
+    workers: Workers,
+    calls: Calls,
+    loads: Loads,
+    sweeper: Sweeper,
+    tidied: Tick,
+}
+
+impl Engine {
+    pub fn load(settings: Settings) -> Result<(), String> {
+        check_database(&settings)?;
+        ENGINE.replace(Some(Self {
+            cache: Cache::new(settings.rules.clone(), no_binlog()),
+            settings,
+            health: Health::default(),
+            backend: None,
+            is_started: false,
+            workers: Workers::default(),
+            calls: Calls::default(),
+            loads: Loads::default(),
+            sweeper: Sweeper::default(),
+            tidied: Tick::default(),
+        }));
+        host::set_timer(Duration::ZERO, Self::on_tick);
+        Ok(())
+    }
+
+    /// Runs `work` on the engine. A panic may leave the state halfway, so everything is dropped after one.
+    pub fn with<R>(work: impl FnOnce(&mut Self) -> R) -> Option<R> {
+        ENGINE.with(|engine| {
+            let outcome = crate::contain(|| work(engine));
+            if outcome.is_none() {
+                engine.calls.abandon();
+                engine.restart(Reason::InternalError);
+            }
+            outcome
+        })?
+    }
+
+    pub fn configure(&mut self, new: Settings) -> Result<(), String> {
+        check_database(&new)?;
+        let old = std::mem::replace(&mut self.settings, new);
+        let new = &self.settings;
+        self.cache.rules = new.rules.clone();
+        if old.place != new.place {
+            self.sweeper.vacate(old.place.clone());
+        }
+        if (&old.access, &old.place, &old.tables, old.rules.feed)
+            != (&new.access, &new.place, &new.tables, new.rules.feed)
+        {
+            self.restart(Reason::Settings);
+        } else if let Some(backend) = &mut self.backend {
+            backend.adjust(&old.rules, &new.rules, &self.workers);
+        }
+        Ok(())
+    }
+
+    /// Drops everything cached, and connects anew. Waiting calls start again.
+    fn restart(&mut self, reason: Reason) {
+        self.is_started = true;
+        if let Some(old) = std::mem::replace(&mut self.backend, Backend::new(&self.settings)) {
+            old.retire(&self.workers);
+        }
+        self.health = Health::default();
+        self.cache.restart_feed(no_binlog(), reason);
+        self.cache.request_sweep();
+        self.loads = Loads::default();
+        self.calls.retry_all();
+        Waker::wake();
+    }
+
+    fn start(&mut self) {
+        if !self.is_started {
+            self.restart(Reason::Settings);
+        }
+    }
+
+    pub fn notice(&mut self, event: ServerEvent) {
+        let affected = match event {
+            // Loading a dump also raises events before the engine has started.
+            _ if !self.is_started => return,
+            ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
+            ServerEvent::DataReplaced | ServerEvent::Flushed => self.cache.ids(),
+            ServerEvent::KeyArrived(key) => {
+                let Some(label) = key::label(&self.settings.place.prefix, key) else { return };
+                self.cache.table_id(&label).into_iter().collect()
+            }
+        };
+        affected.into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), Reason::RedisEvent));
+        self.cache.request_sweep();
+    }
+
+    /// Handles what the background threads have sent, then starts what can be started.
+    pub fn pump(&mut self) {
+        let began = Tick::now();
+        while let Some(completion) = self.next_completion() {
+            completion(self);
+            if Tick::now().since(began) > TURN {
+                Waker::wake();
+                break;
+            }
+        }
+        self.retry_calls();
+        self.dispatch();
+        self.sweep();
+    }
+
+    fn dispatch(&mut self) {
+        while self.has_free_connection() && (self.start_load() || self.start_batch()) {}
+    }
+
+    fn on_tick() {
+        let is_busy = Self::with(|engine| {
+            engine.start();
+            engine.expire_calls();
+            engine.pump();
+            engine.tidy();
+            !engine.calls.is_empty() || engine.sweeper.is_busy()
+        });
+        host::set_timer(if is_busy == Some(true) { BUSY_TICK } else { IDLE_TICK }, Self::on_tick);
+    }
+
+    fn tidy(&mut self) {
+        if Tick::now().since(self.tidied) >= IDLE_TICK / 2 {
+            self.tidied = Tick::now();
+            self.cache.tidy();
+            self.check_health();
+            Memos::age(MEMOS_AGED_PER_TIDY);
+        }
+    }
+
+    /// The keyspace as `call` may touch it, or as background work may.
+    pub fn keyspace(&self, call: Option<&Call>) -> Keyspace {
+        let running = call.and_then(|call| Some((call.client?.server(), call.arguments.get(2).copied())));
+        let (server, routed_by) = running.unwrap_or_else(|| (Server::now(), None));
+        Keyspace::open(server, self.settings.place.db, routed_by).expect("the database was checked when it was set")
+    }
+
+    pub fn waiting_calls(&self) -> usize {
+        self.calls.len()
+    }
+
+    pub fn is_sweeping(&self) -> bool {
+        self.sweeper.is_busy()
+    }
+}
+
+fn no_binlog() -> BinlogState {
+    BinlogState::Unavailable("no feed reports changes; set mycache.feed to manual and call MYCACHE.INVALIDATE".into())
+}
+
+fn check_database(settings: &Settings) -> Result<(), String> {
+    let db = settings.place.db;
+    Keyspace::open(Server::now(), db, None)
+        .map(drop)
+        .ok_or_else(|| format!("mycache.db is {db}, but Redis has no such database"))
+}

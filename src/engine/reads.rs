@@ -1,0 +1,187 @@
+//! Reads rows for a call: hits at once, misses through the cache's batches.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Call, Engine, Halt, View};
+use crate::cache::{Answer, Batch, Cache, Fetched, Found, Tick, Ticket, Tolerance};
+use crate::error::{Error, Result};
+use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
+use crate::model::{Key, Mark, TableDef, TableId};
+use crate::reply::Reply;
+use crate::source::{Session, rows, schema};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Quantity {
+    One,
+    /// The reply is an array, whatever its length.
+    Many,
+}
+
+pub struct Request {
+    pub table: TableId,
+    pub def: Arc<TableDef>,
+    pub view: View,
+    pub quantity: Quantity,
+    pub wants_fresh: bool,
+}
+
+/// A request that waits for some of its rows.
+pub struct Read {
+    request: Request,
+    slots: Vec<Slot>,
+    missing: usize,
+}
+
+enum Slot {
+    Ready(Reply),
+    Missing(Key),
+}
+
+/// Who is looking, and how stale an entry they accept.
+struct Reader<'a> {
+    user: &'a User,
+    client: Option<&'a Client>,
+    tolerance: Tolerance,
+}
+
+impl Request {
+    fn look_up(&self, cache: &mut Cache, keyspace: &Keyspace, reader: &Reader, key: &Key) -> Result<Option<Reply>> {
+        if self.wants_fresh {
+            return Ok(None);
+        }
+        let form = reader.client.and_then(|client| self.view.form(client));
+        match cache.find(self.table, key, reader.tolerance, |key| keyspace.read(&self.def, key, form)) {
+            Found::Unknown => Ok(None),
+            Found::Absent => Ok(Some(self.view.of_absence(key))),
+            Found::Row { entry, stamp, own_key } => {
+                own_key.iter().try_for_each(|own_key| reader.user.check(own_key, Permission::Read, reader.client))?;
+                let row = match entry {
+                    Entry::Ready(reply) => return Ok(Some(reply)),
+                    Entry::Row(row) => Rc::new((own_key.unwrap_or_else(|| key.clone()), row)),
+                };
+                let reply = self.view.of_row(&self.def, row.clone());
+                if let Some((client, form)) = reader.client.zip(form) {
+                    Memos::offer(client, &row.0, form, stamp, row.1.size(), &reply);
+                }
+                Ok(Some(reply))
+            }
+        }
+    }
+}
+
+impl Read {
+    fn fill(&mut self, slot: usize, reply: Reply) {
+        self.slots[slot] = Slot::Ready(reply);
+        self.missing -= 1;
+    }
+
+    /// The reply, once no row is missing.
+    fn take_reply(&mut self) -> Option<Reply> {
+        if self.missing > 0 {
+            return None;
+        }
+        let mut replies =
+            self.slots.drain(..).filter_map(|slot| if let Slot::Ready(reply) = slot { Some(reply) } else { None });
+        if self.request.quantity == Quantity::One { replies.next() } else { Some(Reply::Array(replies.collect())) }
+    }
+
+    fn missing_keys(&self) -> impl Iterator<Item = (usize, &Key)> {
+        let slots = self.slots.iter().enumerate();
+        slots.filter_map(|(index, slot)| if let Slot::Missing(key) = slot { Some((index, key)) } else { None })
+    }
+}
+
+impl Engine {
+    pub fn read(&mut self, call: &Call, request: Request, keys: &[Key]) -> Result<Reply, Halt> {
+        keys.iter().try_for_each(|key| call.authorize(key, Permission::Read))?;
+        let keyspace = self.keyspace(Some(call));
+        let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound };
+        let (mut slots, mut missing) = (Vec::new(), 0);
+        for key in keys {
+            match request.look_up(&mut self.cache, &keyspace, &reader, key)? {
+                Some(reply) if request.quantity == Quantity::One => return Ok(reply),
+                Some(reply) => slots.push(Slot::Ready(reply)),
+                None => {
+                    slots.push(Slot::Missing(key.clone()));
+                    missing += 1;
+                }
+            }
+        }
+        let mut read = Read { request, slots, missing };
+        read.take_reply()
+            .ok_or_else(|| self.cache.check_room(missing).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read))))
+    }
+
+    pub(super) fn want_rows(&mut self, read: &Read, call: u64, deadline: Tick) {
+        for (slot, key) in read.missing_keys() {
+            let ticket = Ticket { call, slot };
+            self.cache.want(read.request.table, key.clone(), ticket, read.request.wants_fresh, deadline);
+        }
+    }
+
+    pub(super) fn start_batch(&mut self) -> bool {
+        let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
+        let Some(batch) = self.cache.next_batch().map(Arc::new) else { return false };
+        let (sent, prefix) = (batch.clone(), batch.wants_recheck.then(|| self.settings.place.prefix.clone()));
+        let fetch = move |session: &mut Session| {
+            if let Some(prefix) = &prefix {
+                match schema::load(session, &scope, prefix, &sent.def.name) {
+                    Ok(def) if def == *sent.def => {}
+                    Err(error) if error.is_outage() => return Err(error),
+                    _ => return Ok(Fetched::Outdated),
+                }
+            }
+            let visible = Mark::default();
+            Ok(rows::fetch(session, &sent.def, &sent.keys)?
+                .map_or(Fetched::Outdated, |found| Fetched::Rows { found, visible }))
+        };
+        self.submit(fetch, move |engine, fetched| engine.finish_batch(&batch, fetched.unwrap_or_else(Fetched::Failed)));
+        true
+    }
+
+    fn finish_batch(&mut self, batch: &Batch, fetched: Fetched) {
+        let mut answers = Vec::with_capacity(batch.keys.len());
+        self.cache.settle(&mut self.keyspace(None), batch, fetched, |ticket, answer| answers.push((ticket, answer)));
+        self.dispatch();
+        answers.into_iter().for_each(|(ticket, answer)| self.answer(ticket, answer));
+    }
+
+    fn answer(&mut self, ticket: Ticket, answer: Answer) {
+        let Some(call) = self.calls.get_mut(ticket.call) else { return };
+        let Some(read) = &mut call.read else { return };
+        let Some(Slot::Missing(asked)) = read.slots.get(ticket.slot) else { return };
+        let Request { def, view, .. } = &read.request;
+        let reply = answer.and_then(|found| match found {
+            None => Ok(view.of_absence(asked)),
+            Some(row) if row.0 == *asked => Ok(view.of_row(def, row)),
+            Some(row) => call.user.check(&row.0, Permission::Read, None).map(|()| view.of_row(def, row)),
+        });
+        match reply {
+            Ok(reply) => read.fill(ticket.slot, reply),
+            Err(error) => return self.fail_call(ticket.call, error),
+        }
+        if let Some(reply) = read.take_reply() {
+            self.calls.finish(ticket.call, reply);
+        }
+    }
+
+    /// Ends a call with `error`, unless `stale-if-error-ms` lets the cache stand in for MySQL.
+    pub(super) fn fail_call(&mut self, id: u64, error: Error) {
+        let may_be_stale = error.is_outage() && !self.settings.rules.stale_if_error.is_zero();
+        let stale = may_be_stale.then(|| self.stale_reply(id)).flatten();
+        self.calls.finish(id, stale.unwrap_or(Reply::Error(error)));
+    }
+
+    fn stale_reply(&mut self, id: u64) -> Option<Reply> {
+        let keyspace = self.keyspace(None);
+        let call = self.calls.get_mut(id)?;
+        let (read, reader) =
+            (call.read.as_mut()?, Reader { user: &call.user, client: None, tolerance: Tolerance::Outage });
+        for (slot, key) in read.missing_keys().map(|(slot, key)| (slot, key.clone())).collect::<Vec<_>>() {
+            let reply = read.request.look_up(&mut self.cache, &keyspace, &reader, &key).ok()??;
+            read.fill(slot, reply);
+        }
+        read.take_reply()
+    }
+}

@@ -1,0 +1,185 @@
+//! Finds the table that a call names, loading its definition the first time.
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use lru::LruCache;
+
+use super::{Call, Engine, Halt};
+use crate::cache::{Reason, Tick};
+use crate::error::{Code, Error, Result};
+use crate::model::{Mark, TableDef, TableId, TableName};
+use crate::reply::Reply;
+use crate::source::schema;
+
+const MOST_QUEUED: usize = 10_000;
+const MOST_RUNNING: usize = 2;
+const MOST_REMEMBERED: NonZero<usize> = NonZero::new(2048).unwrap();
+const REFUSAL_LIFE: Duration = Duration::from_secs(1);
+
+/// Which tables a DDL statement or a FLUSH concerns.
+type Concern = Rc<dyn Fn(&TableName) -> bool>;
+
+#[derive(Default)]
+struct Load {
+    calls: Vec<u64>,
+    deadline: Tick,
+    /// What changed while the load was running. A definition that any of it concerns may be out of date.
+    overtaken_by: Vec<Concern>,
+}
+
+pub(super) struct Loads {
+    queued: HashMap<TableName, Load>,
+    order: VecDeque<TableName>,
+    running: HashMap<TableName, Load>,
+    /// For callers that cannot wait, who would otherwise never learn that a table does not exist.
+    refusals: LruCache<TableName, (Tick, Error)>,
+    /// Labels by other spellings, such as `database.table`.
+    labels: LruCache<Box<[u8]>, String>,
+    folds_names: bool,
+}
+
+impl Default for Loads {
+    fn default() -> Self {
+        let (queued, order, running) = Default::default();
+        let (refusals, labels) = (LruCache::new(MOST_REMEMBERED), LruCache::new(MOST_REMEMBERED));
+        Self { queued, order, running, refusals, labels, folds_names: false }
+    }
+}
+
+impl Loads {
+    /// A call never joins a running load, which may have missed the table's creation.
+    pub fn want(&mut self, name: TableName, call: u64, deadline: Tick) {
+        let load = self.queued.entry(name).or_insert_with_key(|name| {
+            self.order.push_back(name.clone());
+            Load::default()
+        });
+        load.calls.push(call);
+        load.deadline = load.deadline.max(deadline);
+    }
+
+    fn next(&mut self, now: Tick) -> Option<TableName> {
+        while self.running.len() < MOST_RUNNING {
+            let index = self.order.iter().position(|name| !self.running.contains_key(name))?;
+            let name = self.order.remove(index)?;
+            if let Some(load) = self.queued.remove(&name).filter(|load| load.deadline > now) {
+                self.running.insert(name.clone(), load);
+                return Some(name);
+            }
+        }
+        None
+    }
+}
+
+impl Engine {
+    /// Runs `work` on the table named by the call's first argument.
+    pub fn on_table(
+        &mut self,
+        call: &Call,
+        work: impl FnOnce(&mut Self, TableId, &Arc<TableDef>) -> Result<Reply, Halt>,
+    ) -> Result<Reply, Halt> {
+        let id = self.find_table(call)?;
+        let table = self.cache.table(id).ok_or_else(Error::internal)?;
+        let (def, known) = (table.def.clone(), table.definition_known(self.cache.binlog_current));
+        match work(self, id, &def) {
+            // The column or the id may fit a definition that is newer than ours.
+            Err(Halt::Fail(error)) if matches!(error.code, Code::NoColumn | Code::BadId) && call.may_block() => {
+                let is_fresh = call.arguments.iter().any(|word| word.eq_ignore_ascii_case(b"FRESH"));
+                let leeway = if is_fresh { Duration::ZERO } else { self.settings.rules.max_stale / 2 };
+                Err(if call.arrived.since(known) > leeway { Halt::Load(def.name.clone()) } else { Halt::Fail(error) })
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn find_table(&mut self, call: &Call) -> Result<TableId, Halt> {
+        let spelled = call.arguments[1];
+        let by_other_spelling = || self.cache.table_id(self.loads.labels.get(spelled)?.as_bytes());
+        if let Some(id) = self.cache.table_id(spelled).or_else(by_other_spelling) {
+            return Ok(id);
+        }
+        let scope = &self.backend()?.scope;
+        let name = scope.resolve(spelled)?;
+        let label =
+            if self.loads.folds_names { scope.lowercase().label(&name.lowercase()) } else { scope.label(&name) };
+        if let Some(id) = self.cache.table_id(label.as_bytes()) {
+            self.loads.labels.put(spelled.into(), label);
+            return Ok(id);
+        }
+        match self.loads.refusals.peek(&name) {
+            Some((at, error)) if !call.may_block() && call.arrived.since(*at) < REFUSAL_LIFE => {
+                Err(error.clone().into())
+            }
+            _ if self.loads.queued.len() >= MOST_QUEUED => {
+                Err(Code::Overloaded.because("too many unknown tables are waiting for MySQL").into())
+            }
+            _ => Err(Halt::Load(name)),
+        }
+    }
+
+    pub(super) fn start_load(&mut self) -> bool {
+        let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
+        let Some(name) = self.loads.next(self.cache.now()) else { return false };
+        let (prefix, asked, wanted) = (self.settings.place.prefix.clone(), self.cache.event(), name.clone());
+        self.submit(
+            move |session| Ok((schema::load(session, &scope, &prefix, &wanted)?, session.folds_names)),
+            move |engine, outcome| engine.finish_load(&name, asked, outcome),
+        );
+        true
+    }
+
+    fn finish_load(&mut self, name: &TableName, asked: Tick, outcome: Result<(TableDef, bool)>) {
+        let Some(load) = self.loads.running.remove(name) else { return };
+        let (def, folds_names) = match outcome {
+            Ok(loaded) => loaded,
+            Err(error) => {
+                if error.code == Code::NoTable {
+                    let gone = name.clone();
+                    self.forget_loaded(&|name| *name == gone, Reason::Ddl);
+                    self.loads.refusals.put(name.clone(), (asked, error.clone()));
+                }
+                return load.calls.iter().for_each(|&call| self.calls.finish(call, Reply::Error(error.clone())));
+            }
+        };
+        self.loads.folds_names = folds_names;
+        if load.overtaken_by.iter().any(|concerns| def.sources().any(&**concerns)) {
+            return self.calls.retry(load.calls);
+        }
+        let known = self.cache.table_id(def.label.as_bytes());
+        match known.filter(|&id| self.cache.table(id).is_some_and(|table| *table.def == def)) {
+            Some(id) => self.cache.confirm(id, asked),
+            None => {
+                known.into_iter().for_each(|id| self.cache.forget(id, Reason::Ddl));
+                self.adopt(Arc::new(def), asked);
+            }
+        }
+        let gathered = self.loads.queued.remove(name).map(|load| load.calls);
+        self.calls.retry(load.calls.into_iter().chain(gathered.into_iter().flatten()));
+    }
+
+    fn adopt(&mut self, def: Arc<TableDef>, asked: Tick) {
+        let id = self.cache.adopt(def, asked, |_| Mark::default());
+        if let Some(table) = self.cache.table(id) {
+            self.health.record_coverage(table, &self.cache.rules);
+        }
+    }
+
+    /// Drops the entries and definitions that depend on a table that `concerns` picks, loaded or on their way.
+    pub fn forget_tables(&mut self, concerns: impl Fn(&TableName) -> bool + 'static, reason: Reason) {
+        self.forget_loaded(&concerns, reason);
+        self.loads.refusals.clear();
+        let concerns: Concern = Rc::new(concerns);
+        self.loads.running.values_mut().for_each(|load| load.overtaken_by.push(concerns.clone()));
+    }
+
+    fn forget_loaded(&mut self, concerns: &dyn Fn(&TableName) -> bool, reason: Reason) {
+        let concerned = self.cache.tables().filter(|(_, table)| table.def.sources().any(concerns));
+        for id in concerned.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.cache.forget(id, reason);
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The errors that clients see: a stable code, then the cause in words.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Code {
+    Err,
+    NoTable,
+    NoColumn,
+    BadId,
+    NoPerm,
+    ReadOnly,
+    WouldBlock,
+    MysqlDown,
+    MysqlTimeout,
+    Overloaded,
+    MysqlErr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    /// MySQL's own error number, when the server sent one.
+    pub number: Option<u16>,
+}
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Code {
+    pub fn because(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), number: None }
+    }
+}
+
+impl Error {
+    pub fn internal() -> Self {
+        Code::Err.because("internal error in mycache; the Redis log has the details")
+    }
+
+    /// Whether MySQL could not be reached in time, as opposed to having refused.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.code, Code::MysqlDown | Code::MysqlTimeout)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.code, self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A client's bytes as they appear in a message: quoted and cut short.
+pub fn shown(bytes: impl AsRef<[u8]>) -> String {
+    const LONGEST: usize = 128;
+    let bytes = bytes.as_ref();
+    let cut = if bytes.len() > LONGEST { "..." } else { "" };
+    format!("'{}{cut}'", String::from_utf8_lossy(&bytes[..bytes.len().min(LONGEST)]))
+}
+
+/// Escapes control characters, so that the text cannot end a protocol line, a log line or a C string.
+pub fn one_line(text: &str) -> String {
+    let mut line = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() {
+            line.extend(character.escape_default());
+        } else {
+            line.push(character);
+        }
+    }
+    line
+}

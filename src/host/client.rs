@@ -1,0 +1,98 @@
+//! The client whose command is running, and clients that wait for a reply.
+
+use std::ffi::{c_int, c_void};
+
+use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
+
+use super::{OK, Server, User, output};
+use crate::error::{Code, Error};
+use crate::reply::Reply;
+
+pub struct Client {
+    ctx: *mut RedisModuleCtx,
+    flags: Server,
+}
+
+impl Client {
+    /// # Safety
+    /// `ctx` is the context of a command, and the value does not outlive that command.
+    pub(super) unsafe fn new(ctx: *mut RedisModuleCtx) -> Self {
+        // SAFETY: guaranteed by the caller.
+        Self { ctx, flags: Server(unsafe { api!(RedisModule_GetContextFlags(ctx)) }) }
+    }
+
+    pub(super) fn raw(&self) -> *mut RedisModuleCtx {
+        self.ctx
+    }
+
+    pub fn server(&self) -> Server {
+        self.flags
+    }
+
+    pub fn user(&self) -> User {
+        User::of(self)
+    }
+
+    pub fn speaks_resp3(&self) -> bool {
+        self.flags.has(raw::REDISMODULE_CTX_FLAGS_RESP3)
+    }
+
+    pub(super) fn is_script(&self) -> bool {
+        self.flags.has(raw::REDISMODULE_CTX_FLAGS_LUA)
+    }
+
+    /// False inside MULTI, scripts and other modules' calls, where blocking would break the protocol or the server.
+    pub fn may_block(&self) -> bool {
+        !self.is_script()
+            && !self.flags.has(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING | raw::REDISMODULE_CTX_FLAGS_MULTI)
+    }
+
+    /// Suspends the client until the returned value gets its reply. The command itself must then send none.
+    pub fn block(&self) -> Blocked {
+        assert!(self.may_block());
+        // Deadlines are the module's own: Redis 7.0 sends no reply at all if its timeout and the result coincide.
+        // SAFETY: blocking is allowed, and the callbacks match the data that `Blocked` passes.
+        let handle =
+            unsafe { api!(RedisModule_BlockClient(self.ctx, Some(on_reply), Some(on_unblock), Some(on_free), 0)) };
+        Blocked { handle, reply: None }
+    }
+}
+
+/// Redis needs each blocked client released exactly once, even one that has gone, so dropping this does it.
+pub struct Blocked {
+    handle: *mut RedisModuleBlockedClient,
+    reply: Option<Reply>,
+}
+
+impl Blocked {
+    pub fn answer(mut self, reply: Reply) {
+        self.reply = Some(reply);
+    }
+}
+
+impl Drop for Blocked {
+    fn drop(&mut self) {
+        let reply = Box::new(self.reply.take().unwrap_or_else(|| Reply::Error(Error::internal())));
+        // SAFETY: the handle is valid until this call, and `on_free` takes the box back.
+        unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(reply).cast())) };
+    }
+}
+
+extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: the private data is the `Reply` that `Blocked` boxed.
+    crate::contain(|| unsafe { output::send(ctx, &*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast()) });
+    OK
+}
+
+/// Runs for `CLIENT UNBLOCK`.
+extern "C" fn on_unblock(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+    let reply = Reply::Error(Code::MysqlTimeout.because("the client was unblocked before MySQL answered"));
+    // SAFETY: this is a reply callback's context.
+    crate::contain(|| unsafe { output::send(ctx, &reply) });
+    OK
+}
+
+extern "C" fn on_free(_: *mut RedisModuleCtx, reply: *mut c_void) {
+    // SAFETY: Redis calls this once with the `Reply` that `Blocked` boxed.
+    drop(unsafe { Box::from_raw(reply.cast::<Reply>()) });
+}

@@ -1,0 +1,166 @@
+//! Registers a command with the metadata that clients route by and `COMMAND DOCS` shows.
+
+use std::ffi::{CString, c_char, c_int};
+use std::ptr::{null, null_mut};
+
+use redis_module::raw::{
+    self, RedisModuleCmdFunc, RedisModuleCommandArg, RedisModuleCommandInfo, RedisModuleCommandInfoVersion,
+    RedisModuleCommandKeySpec, RedisModuleCtx,
+};
+
+use super::OK;
+use super::string::c_line;
+
+pub struct Command {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub complexity: &'static str,
+    pub flags: &'static str,
+    /// ACL categories, where the server lets modules set them.
+    pub categories: &'static str,
+    pub tips: &'static str,
+    /// As in Redis: counts the command's name, and is negative for a minimum.
+    pub arity: i32,
+    pub routing: Routing,
+    pub arguments: &'static [Argument],
+}
+
+/// Which arguments a cluster routes by. They are ids, not keys, so the ACL does not match them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Routing {
+    None,
+    FirstId,
+    AllIds,
+}
+
+#[derive(Clone, Copy)]
+pub enum Argument {
+    Text(&'static str),
+    Integer(&'static str),
+    /// A bare word.
+    Flag(&'static str),
+    /// A word, then these arguments.
+    Clause(&'static str, &'static [Argument]),
+    Optional(&'static Argument),
+    Repeated(&'static Argument),
+}
+
+impl Argument {
+    fn usage(&self) -> String {
+        match self {
+            Self::Text(word) | Self::Integer(word) | Self::Flag(word) => (*word).to_owned(),
+            Self::Clause(word, arguments) => usage(word, arguments),
+            Self::Optional(argument) => format!("[{}]", argument.usage()),
+            Self::Repeated(argument) => format!("{0} [{0} ...]", argument.usage()),
+        }
+    }
+}
+
+fn usage(word: &str, arguments: &[Argument]) -> String {
+    arguments.iter().fold(word.to_uppercase(), |line, argument| format!("{line} {}", argument.usage()))
+}
+
+impl Command {
+    pub fn usage(&self) -> String {
+        usage(self.name, self.arguments)
+    }
+
+    /// # Safety
+    /// `ctx` is the context of the module's load function.
+    pub(super) unsafe fn register(&self, ctx: *mut RedisModuleCtx, function: RedisModuleCmdFunc) -> bool {
+        let mut kept = Kept::default();
+        let (name, flags) = (kept.text(self.name), c_line(self.flags));
+        let version = RedisModuleCommandInfoVersion {
+            version: 1,
+            sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),
+            sizeof_keyspec: size_of::<RedisModuleCommandKeySpec>(),
+            sizeof_arg: size_of::<RedisModuleCommandArg>(),
+        };
+        // SAFETY: zero is the API's "not set" for every field, and ends each list. Redis copies all that it is given.
+        unsafe {
+            let mut key_specs: [RedisModuleCommandKeySpec; 2] = std::mem::zeroed();
+            let spec = &mut key_specs[0];
+            spec.flags = u64::from(raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_NOT_KEY);
+            spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
+            spec.bs.index.pos = 2;
+            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
+            spec.fk.range.lastkey = if self.routing == Routing::AllIds { -1 } else { 0 };
+            spec.fk.range.keystep = 1;
+            let info = RedisModuleCommandInfo {
+                version: &version,
+                summary: kept.text(self.summary),
+                complexity: kept.text(self.complexity),
+                since: kept.text("0.1.0"),
+                history: null_mut(),
+                tips: kept.text(self.tips),
+                arity: self.arity,
+                key_specs: if self.routing == Routing::None { null_mut() } else { key_specs.as_mut_ptr() },
+                args: kept.arguments(self.arguments),
+            };
+            if api!(RedisModule_CreateCommand(ctx, name, function, flags.as_ptr(), 0, 0, 0)) != OK {
+                return false;
+            }
+            let command = api!(RedisModule_GetCommand(ctx, name));
+            if let Some(set_categories) =
+                raw::RedisModule_SetCommandACLCategories.filter(|_| !self.categories.is_empty())
+            {
+                set_categories(command, kept.text(self.categories));
+            }
+            api!(RedisModule_SetCommandInfo(command, &info)) == OK
+        }
+    }
+}
+
+/// Keeps alive what the metadata points to.
+#[derive(Default)]
+struct Kept {
+    texts: Vec<CString>,
+    lists: Vec<Vec<RedisModuleCommandArg>>,
+}
+
+impl Kept {
+    fn text(&mut self, text: &str) -> *const c_char {
+        self.texts.push(c_line(text));
+        self.texts.last().filter(|_| !text.is_empty()).map_or(null(), |text| text.as_ptr())
+    }
+
+    fn arguments(&mut self, arguments: &[Argument]) -> *mut RedisModuleCommandArg {
+        if arguments.is_empty() {
+            return null_mut();
+        }
+        let mut list: Vec<_> = arguments.iter().map(|argument| self.argument(argument)).chain([blank()]).collect();
+        let start = list.as_mut_ptr();
+        self.lists.push(list);
+        start
+    }
+
+    fn argument(&mut self, argument: &Argument) -> RedisModuleCommandArg {
+        let flagged =
+            |inner: RedisModuleCommandArg, flag| RedisModuleCommandArg { flags: inner.flags | flag as c_int, ..inner };
+        let (word, type_, token, subargs) = match *argument {
+            Argument::Optional(inner) => return flagged(self.argument(inner), raw::REDISMODULE_CMD_ARG_OPTIONAL),
+            Argument::Repeated(inner) => return flagged(self.argument(inner), raw::REDISMODULE_CMD_ARG_MULTIPLE),
+            Argument::Text(word) => (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING, "", &[][..]),
+            Argument::Integer(word) => (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER, "", &[][..]),
+            Argument::Flag(word) => {
+                (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, word, &[][..])
+            }
+            Argument::Clause(word, inner) => {
+                (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, word, inner)
+            }
+        };
+        RedisModuleCommandArg {
+            name: self.text(&word.to_lowercase()),
+            type_,
+            key_spec_index: -1,
+            token: self.text(token),
+            subargs: self.arguments(subargs),
+            ..blank()
+        }
+    }
+}
+
+fn blank() -> RedisModuleCommandArg {
+    // SAFETY: the struct holds only integers and pointers.
+    unsafe { std::mem::zeroed() }
+}

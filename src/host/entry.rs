@@ -1,0 +1,134 @@
+//! The functions that Redis calls to load the module and to run its commands.
+
+use std::ffi::c_int;
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
+use smallvec::SmallVec;
+
+use super::string::{bytes, c_line};
+use super::{Client, Command, ERR, Memos, OK, ServerEvent, config, events, logger, memo, output, server};
+use crate::Mycache;
+use crate::error::Error;
+use crate::reply::Reply;
+use crate::settings::Settings;
+
+/// 0.1.0, as Redis shows it.
+const VERSION: c_int = 100;
+
+/// What the host needs from the rest of the crate. Every function runs under Redis's global lock.
+pub trait Module {
+    fn commands() -> impl Iterator<Item = &'static Command>;
+
+    /// Must start no thread: Redis unmaps the library if loading fails.
+    fn load(settings: Settings) -> Result<(), String>;
+
+    fn configure(settings: Settings) -> Result<(), String>;
+
+    /// `arguments` starts with the command's name. Returns the reply, unless the client was blocked.
+    fn run(client: &Client, arguments: &[&[u8]]) -> Option<Reply>;
+
+    fn wake();
+
+    fn notice(event: ServerEvent);
+
+    fn info() -> Vec<(&'static str, Reply)>;
+}
+
+/// # Safety
+/// `strings` points to `count` strings that live for `'a`.
+unsafe fn arguments<'a>(strings: *mut *mut RedisModuleString, count: c_int) -> SmallVec<[&'a [u8]; 8]> {
+    // SAFETY: guaranteed by the caller.
+    (0..count as usize).map(|index| unsafe { bytes(*strings.add(index)) }).collect()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn RedisModule_OnLoad(
+    ctx: *mut RedisModuleCtx,
+    strings: *mut *mut RedisModuleString,
+    count: c_int,
+) -> c_int {
+    // SAFETY: Redis passes the load context and arguments. Nothing allocates before the API has been looked up.
+    unsafe {
+        if raw::Export_RedisModule_Init(ctx, c"mycache".as_ptr(), VERSION, raw::REDISMODULE_APIVER_1 as c_int) != OK {
+            return ERR;
+        }
+        let outcome = crate::contain(|| {
+            server::detach_context(ctx);
+            logger::install();
+            load::<Mycache>(ctx, &arguments(strings, count)).inspect_err(|problem| log::error!("not loaded: {problem}"))
+        });
+        if outcome == Some(Ok(())) { OK } else { ERR }
+    }
+}
+
+/// # Safety
+/// `ctx` is the context of the module's load function.
+unsafe fn load<M: Module>(ctx: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Result<(), String> {
+    // SAFETY: guaranteed by the caller.
+    unsafe {
+        if { raw::RedisModule_RegisterStringConfig }.is_none() || { raw::RedisModule_SetAbsExpire }.is_none() {
+            return Err("mycache needs a current patch release of Redis 7.0, or a later Redis or Valkey".into());
+        }
+        let options =
+            raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+        api!(RedisModule_SetModuleOptions(ctx, options as c_int));
+        let settings = config::register::<M>(ctx, &Settings::from_load_arguments(arguments)?);
+        let settings = settings.ok_or("a setting was refused")?;
+        let is_registered = M::commands().all(|command| command.register(ctx, Some(on_command::<M>)))
+            && memo::ENCODE.register(ctx, Some(on_encode))
+            && api!(RedisModule_RegisterInfoFunc(ctx, Some(on_info::<M>))) == OK;
+        if !is_registered {
+            return Err("Redis refused to register a command".into());
+        }
+        Memos::reset();
+        M::load(settings)?;
+        // Last, because Redis 7.0 keeps the subscriptions of a module that failed to load, and would call into nothing.
+        events::subscribe::<M>(ctx);
+        Ok(())
+    }
+}
+
+/// Redis would unmap the library under the module's running threads.
+#[unsafe(no_mangle)]
+extern "C" fn RedisModule_OnUnload(_: *mut RedisModuleCtx) -> c_int {
+    log::warn!("mycache cannot be unloaded; to stop it, set mycache.url to an empty string");
+    ERR
+}
+
+extern "C" fn on_command<M: Module>(
+    ctx: *mut RedisModuleCtx,
+    strings: *mut *mut RedisModuleString,
+    count: c_int,
+) -> c_int {
+    // SAFETY: Redis passes a command's context and arguments, which live until this returns.
+    crate::contain(|| unsafe {
+        let reply = crate::contain(|| M::run(&Client::new(ctx), &arguments(strings, count)));
+        if let Some(reply) = reply.unwrap_or_else(|| Some(Reply::Error(Error::internal()))) {
+            output::send(ctx, &reply);
+        }
+    });
+    OK
+}
+
+extern "C" fn on_encode(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+    // SAFETY: Redis passes a command's context.
+    crate::contain(|| unsafe { output::send(ctx, &memo::encode_command()) });
+    OK
+}
+
+extern "C" fn on_info<M: Module>(ctx: *mut RedisModuleInfoCtx, for_crash_report: c_int) {
+    // A crash may be on any thread, so the module's state cannot be read safely.
+    // SAFETY: Redis passes an INFO context, and copies the names and values.
+    crate::contain(|| unsafe {
+        if for_crash_report == 0 && api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) == OK {
+            for (name, value) in M::info() {
+                let value = match value {
+                    Reply::Integer(number) => number.to_string(),
+                    Reply::Bulk(text) => String::from_utf8_lossy(&text).into_owned(),
+                    _ => continue,
+                };
+                api!(RedisModule_InfoAddFieldCString(ctx, c_line(name).as_ptr(), c_line(&value).as_ptr()));
+            }
+        }
+    });
+}

@@ -1,0 +1,251 @@
+//! Entries as Redis hashes. Every write passes the gate here, then is notified and replicated like a client's.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
+
+use super::server::context;
+use super::string::{Str, bytes};
+use super::{Form, Memos, OK, Server};
+use crate::cache::{Removal, Stamp, Store};
+use crate::model::{Row, STAMP_FIELD, TableDef};
+use crate::reply::Reply;
+
+const END: *mut RedisModuleString = null_mut();
+
+/// Access to one database, for the length of one command or timer.
+pub struct Keyspace {
+    server: Server,
+    /// In a cluster, Redis looks for every key of a command in the slot that the command was routed by.
+    only_slot: Option<u16>,
+}
+
+pub enum Entry {
+    Row(Row),
+    Ready(Reply),
+}
+
+struct Open(*mut RedisModuleKey);
+
+impl Open {
+    fn new(name: &Str, mode: u32) -> Option<Self> {
+        // SAFETY: the context and the name are valid; Redis keeps its own reference to the name.
+        let key = unsafe { api!(RedisModule_OpenKey(context(), name.raw(), mode as c_int)) };
+        (!key.is_null()).then(|| Self(key.cast()))
+    }
+
+    /// Unlike a read, this counts as neither a keyspace hit nor a miss.
+    fn for_writing(name: &Str) -> Option<Self> {
+        Self::new(name, raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH)
+    }
+
+    fn is(&self, kind: isize) -> bool {
+        // SAFETY: the key is open.
+        unsafe { api!(RedisModule_KeyType(self.0)) as isize == kind }
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        let (field, mut value) = (Str::new(STAMP_FIELD.as_bytes()), END);
+        // SAFETY: the key is open, the argument list ends in null, and the value is ours to free.
+        let value = unsafe {
+            api!(RedisModule_HashGet(self.0, 0, field.raw(), &mut value, END));
+            Str::adopt(value)
+        };
+        Stamp::decode(value?.bytes())
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        // SAFETY: the key is open, and is closed once.
+        unsafe { api!(RedisModule_CloseKey(self.0)) }
+    }
+}
+
+pub struct Cursor(*mut RedisModuleScanCursor);
+
+impl Default for Cursor {
+    fn default() -> Self {
+        // SAFETY: the function only allocates.
+        Self(unsafe { api!(RedisModule_ScanCursorCreate()) })
+    }
+}
+
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        // SAFETY: the cursor is ours.
+        unsafe { api!(RedisModule_ScanCursorDestroy(self.0)) }
+    }
+}
+
+impl Keyspace {
+    /// `routed_by` is the argument that Redis took for the running command's key. `None` if there is no such database.
+    pub fn open(server: Server, db: i32, routed_by: Option<&[u8]>) -> Option<Self> {
+        // SAFETY: the context is valid.
+        let exists = unsafe { api!(RedisModule_SelectDb(context(), db)) } == OK;
+        exists.then(|| Self { server, only_slot: routed_by.filter(|_| server.is_cluster()).map(slot) })
+    }
+
+    pub fn reaches(&self, key: &[u8]) -> bool {
+        self.only_slot.is_none_or(|only| only == slot(key))
+    }
+
+    /// The entry at `key`: ready to send if it has been encoded in `form` before, and otherwise as a row.
+    pub fn read(&self, def: &TableDef, key: &[u8], form: Option<Form>) -> Option<(Stamp, Entry)> {
+        if !self.reaches(key) {
+            return None;
+        }
+        // Opened even when the reply is ready, so that expiry and eviction see the access.
+        let hash =
+            Open::new(&Str::new(key), raw::REDISMODULE_READ).filter(|key| key.is(raw::REDISMODULE_KEYTYPE_HASH))?;
+        if let Some((stamp, reply)) = form.and_then(|form| Memos::get(key, form)) {
+            return Some((stamp, Entry::Ready(reply)));
+        }
+        let mut scan = FieldScan { def, row: Row::new(def.columns.len(), 512), next: 0, stamp: None };
+        let cursor = Cursor::default();
+        // SAFETY: the key is an open hash, and `scan` outlives the calls.
+        while unsafe { api!(RedisModule_ScanKey(hash.0, cursor.0, Some(on_field), (&raw mut scan).cast())) } != 0 {}
+        Some((scan.stamp?, Entry::Row(scan.row)))
+    }
+
+    /// Gives `visit` the next few key names. Returns whether there are more.
+    pub fn scan(&self, cursor: &mut Cursor, mut visit: &mut dyn FnMut(&[u8])) -> bool {
+        // SAFETY: the context and the cursor are valid, and `visit` outlives the call.
+        unsafe { api!(RedisModule_Scan(context(), cursor.0, Some(on_key), (&raw mut visit).cast())) != 0 }
+    }
+
+    /// Whether this node may create the key. Redis refuses a module's call for any slot that it does not own outright.
+    fn owns(&self, name: &Str) -> bool {
+        // SAFETY: the format matches the arguments, and the reply is freed.
+        !self.server.is_cluster()
+            || unsafe {
+                let reply = api!(RedisModule_Call(context(), c"TYPE".as_ptr(), c"s".as_ptr(), name.raw()));
+                (!reply.is_null()).then(|| api!(RedisModule_FreeCallReply(reply))).is_some()
+            }
+    }
+}
+
+impl Store for Keyspace {
+    fn is_primary(&self) -> bool {
+        !self.server.is_replica()
+    }
+
+    fn put(&mut self, def: &TableDef, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool {
+        let name = Str::new(key);
+        if !(self.server.takes_writes() && self.server.has_room() && self.reaches(key) && self.owns(&name)) {
+            return false;
+        }
+        let Some(hash) = Open::for_writing(&name) else { return false };
+        let mut digits = itoa::Buffer::new();
+        let values =
+            def.columns.iter().enumerate().filter_map(|(index, column)| Some((&*column.name, row.get(index)?)));
+        let pairs = [(STAMP_FIELD, digits.format(stamp.encode()).as_bytes())].into_iter().chain(values);
+        let mut fields = Vec::with_capacity(2 * def.columns.len() + 2);
+        fields.extend(pairs.flat_map(|(field, value)| [Str::new(field.as_bytes()), Str::new(value)]));
+        unlink(&hash, &name);
+        // SAFETY: the key is open for writing and empty. Each format matches its arguments; `Str` is a bare pointer,
+        // so `fields` is the vector that "v" expects.
+        unsafe {
+            for pair in fields.chunks_exact(2) {
+                api!(RedisModule_HashSet(hash.0, 0, pair[0].raw(), pair[1].raw(), END));
+            }
+            api!(RedisModule_Replicate(
+                context(),
+                c"HSET".as_ptr(),
+                c"sv".as_ptr(),
+                name.raw(),
+                fields.as_ptr(),
+                fields.len()
+            ));
+            if let Some(life) = life {
+                let at = api!(RedisModule_Milliseconds()) + life.as_millis() as i64;
+                api!(RedisModule_SetAbsExpire(hash.0, at));
+                api!(RedisModule_Replicate(context(), c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), name.raw(), at));
+            }
+        }
+        drop(hash);
+        announce(&name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
+        if life.is_some() {
+            announce(&name, raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
+        }
+        true
+    }
+
+    fn remove(&mut self, key: &[u8]) -> Removal {
+        if !(self.server.takes_writes() && self.reaches(key)) {
+            return Removal::Refused;
+        }
+        let name = Str::new(key);
+        if !Open::for_writing(&name).is_some_and(|key| unlink(&key, &name)) {
+            return Removal::Missing;
+        }
+        announce(&name, raw::REDISMODULE_NOTIFY_GENERIC, c"del");
+        Removal::Removed
+    }
+
+    fn stamp(&mut self, key: &[u8]) -> Option<Stamp> {
+        self.reaches(key).then(|| Open::for_writing(&Str::new(key))?.stamp())?
+    }
+}
+
+/// Deletes a key that is open for writing. Returns whether it existed.
+fn unlink(key: &Open, name: &Str) -> bool {
+    let exists = !key.is(raw::REDISMODULE_KEYTYPE_EMPTY);
+    if exists {
+        // SAFETY: the key is open for writing, and the format matches the arguments.
+        unsafe {
+            api!(RedisModule_UnlinkKey(key.0));
+            api!(RedisModule_Replicate(context(), c"DEL".as_ptr(), c"s".as_ptr(), name.raw()));
+        }
+    }
+    exists
+}
+
+/// Tells WATCH, client-side caches and keyspace subscribers, the module's own among them.
+fn announce(name: &Str, class: c_int, event: &CStr) {
+    // SAFETY: the context and the name are valid.
+    unsafe {
+        api!(RedisModule_SignalModifiedKey(context(), name.raw()));
+        api!(RedisModule_NotifyKeyspaceEvent(context(), class, event.as_ptr(), name.raw()));
+    }
+}
+
+fn slot(key: &[u8]) -> u16 {
+    let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
+    let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
+    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16384
+}
+
+struct FieldScan<'a> {
+    def: &'a TableDef,
+    row: Row,
+    /// A small hash gives its fields in the order they were set, so the search starts after the last one found.
+    next: usize,
+    stamp: Option<Stamp>,
+}
+
+extern "C" fn on_field(
+    _: *mut RedisModuleKey,
+    field: *mut RedisModuleString,
+    value: *mut RedisModuleString,
+    scan: *mut c_void,
+) {
+    // SAFETY: `read` passed its `FieldScan`, and the strings live until this returns.
+    let (scan, field, value) = unsafe { (&mut *scan.cast::<FieldScan>(), bytes(field), bytes(value)) };
+    let columns = &scan.def.columns;
+    if field == STAMP_FIELD.as_bytes() {
+        scan.stamp = Stamp::decode(value);
+    } else if let Some(index) =
+        (scan.next..columns.len()).chain(0..scan.next).find(|&at| columns[at].name.as_bytes() == field)
+    {
+        scan.row.set(index, value);
+        scan.next = index + 1;
+    }
+}
+
+extern "C" fn on_key(_: *mut RedisModuleCtx, name: *mut RedisModuleString, _: *mut RedisModuleKey, visit: *mut c_void) {
+    // SAFETY: `scan` passed its visitor, and the name lives until this returns.
+    crate::contain(|| unsafe { (*visit.cast::<&mut dyn FnMut(&[u8])>())(bytes(name)) });
+}

@@ -1,0 +1,43 @@
+//! The Redis module API, and all of the crate's `unsafe`.
+//!
+//! The `redis-module` crate supplies the bindings and the allocator. Its wrappers are not used: they pass log text
+//! as a format string, panic on NUL, and need Redis 7.2 for command metadata.
+//!
+//! Apart from `logger` and `Waker`, everything here must be called with Redis's global lock held, which is the case
+//! in every callback. The types that wrap Redis's pointers are not `Send`, so they cannot leave that thread.
+
+#![allow(unsafe_code)]
+
+/// Calls a function of the module API. Only functions that Redis 7.0 has may be named.
+macro_rules! api {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        redis_module::raw::$function.expect(stringify!($function))($($argument),*)
+    };
+}
+
+mod acl;
+#[cfg(not(test))]
+mod allocator;
+mod client;
+mod command;
+mod config;
+mod entry;
+mod events;
+mod keyspace;
+mod logger;
+mod memo;
+mod output;
+mod server;
+mod string;
+
+pub use acl::{Permission, User};
+pub use client::{Blocked, Client};
+pub use command::{Argument, Command, Routing};
+pub use entry::Module;
+pub use events::{ServerEvent, Waker, set_timer};
+pub use keyspace::{Cursor, Entry, Keyspace};
+pub use memo::{Encoded, Form, Memos};
+pub use server::{Gil, Server};
+
+const OK: std::ffi::c_int = redis_module::raw::REDISMODULE_OK as _;
+const ERR: std::ffi::c_int = redis_module::raw::REDISMODULE_ERR as _;

@@ -1,0 +1,84 @@
+//! The server's state, the module's own context, and statics that the global lock guards.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use redis_module::raw::{self, RedisModuleCtx};
+
+static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
+
+/// The module's detached context, which is never freed.
+///
+/// Writes through it are propagated when the enclosing command or timer returns, so it must not be used for writes
+/// anywhere else.
+pub(super) fn context() -> *mut RedisModuleCtx {
+    CONTEXT.load(Ordering::Acquire)
+}
+
+/// # Safety
+/// `load` is the context that Redis passed to the module's load function.
+pub(super) unsafe fn detach_context(load: *mut RedisModuleCtx) {
+    // SAFETY: guaranteed by the caller.
+    CONTEXT.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext(load)) }, Ordering::Release);
+}
+
+/// A static that only Redis's callbacks touch.
+pub struct Gil<T>(RefCell<Option<T>>);
+
+// SAFETY: Redis runs every callback under its global lock, and no other code names these statics.
+unsafe impl<T> Sync for Gil<T> {}
+
+impl<T> Gil<T> {
+    pub const fn empty() -> Self {
+        Self(RefCell::new(None))
+    }
+
+    pub fn replace(&self, value: Option<T>) -> Option<T> {
+        self.0.replace(value)
+    }
+
+    /// `None` if the value is not set, or is in use further up the stack.
+    pub fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> Option<R> {
+        self.0.try_borrow_mut().ok()?.as_mut().map(work)
+    }
+}
+
+/// A snapshot of the server's role and limits.
+#[derive(Clone, Copy)]
+pub struct Server(pub(super) c_int);
+
+impl Server {
+    pub fn now() -> Self {
+        // SAFETY: the context is valid.
+        Self(unsafe { api!(RedisModule_GetContextFlags(context())) })
+    }
+
+    pub(super) fn has(self, flag: u32) -> bool {
+        self.0 as u32 & flag != 0
+    }
+
+    pub fn is_replica(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_SLAVE)
+    }
+
+    pub(super) fn is_cluster(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
+    }
+
+    /// Propagating a write during a write pause aborts the server.
+    pub fn takes_writes(self) -> bool {
+        let is_busy = self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING);
+        // SAFETY: the function only reads a flag.
+        !self.is_replica() && !is_busy && unsafe { api!(RedisModule_AvoidReplicaTraffic()) } == 0
+    }
+
+    /// Redis never refuses a module's write, so the module holds back by itself. Where Redis cannot evict, it leaves
+    /// a fifth of the memory to the application.
+    pub(super) fn has_room(self) -> bool {
+        let most = if self.has(raw::REDISMODULE_CTX_FLAGS_EVICT) { 1.05 } else { 0.8 };
+        // SAFETY: the function only reads counters.
+        !self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) || unsafe { api!(RedisModule_GetUsedMemoryRatio()) } < most
+    }
+}

@@ -1,0 +1,69 @@
+//! mycache: a Redis module that serves MySQL rows and keeps them fresh.
+//!
+//! A read goes through `commands`, `engine` and `cache` to `source`, and back. A change goes from `feed` through
+//! `engine` and `cache` to `host`. docs/architecture.md has the whole picture.
+
+mod cache;
+mod commands;
+mod engine;
+mod error;
+mod host;
+mod model;
+mod reply;
+mod settings;
+mod source;
+mod sql;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use engine::Engine;
+use host::{Client, Command, Module, ServerEvent};
+use reply::Reply;
+use settings::Settings;
+
+struct Mycache;
+
+impl Module for Mycache {
+    fn commands() -> impl Iterator<Item = &'static Command> {
+        commands::ALL.iter().map(|(command, _)| command)
+    }
+
+    fn load(settings: Settings) -> Result<(), String> {
+        Engine::load(settings)
+    }
+
+    fn configure(settings: Settings) -> Result<(), String> {
+        Engine::with(|engine| engine.configure(settings)).unwrap_or_else(|| Err("internal error".into()))
+    }
+
+    fn run(client: &Client, arguments: &[&[u8]]) -> Option<Reply> {
+        let handler = commands::handler(arguments[0]);
+        Engine::with(|engine| engine.run(client, arguments, handler))
+            .unwrap_or_else(|| Some(Reply::Error(error::Error::internal())))
+    }
+
+    fn wake() {
+        Engine::with(Engine::pump);
+    }
+
+    fn notice(event: ServerEvent) {
+        Engine::with(|engine| engine.notice(event));
+    }
+
+    fn info() -> Vec<(&'static str, Reply)> {
+        Engine::with(|engine| commands::overview(engine)).unwrap_or_default()
+    }
+}
+
+/// The panic policy: every callback and thread runs its work through this, so that a bug never unwinds into Redis.
+/// The panic is logged, and whoever was waiting gets an error.
+fn contain<T>(work: impl FnOnce() -> T) -> Option<T> {
+    catch_unwind(AssertUnwindSafe(work)).ok()
+}
+
+/// Property tests run the same cases every time.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

@@ -1,0 +1,99 @@
+//! The text of a row's Redis key: `<prefix>:<table>:{<first>}:<second>...`.
+//!
+//! Escaping is reversible, so a key is the only identity a row needs: its id can be read back from it.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+
+pub type Key = SmallVec<[u8; 48]>;
+
+/// What every key of a table starts with.
+pub fn stem(prefix: &str, label: &str) -> Key {
+    let mut stem = Key::from_slice(prefix.as_bytes());
+    push_outside_braces(&mut stem, label.as_bytes());
+    stem.push(b':');
+    stem
+}
+
+/// Appends the id's part number `index` to a key that holds its stem and the parts before.
+pub fn push_part(key: &mut Key, index: usize, part: &[u8]) {
+    if index == 0 {
+        key.push(b'{');
+        push_escaped(key, part, is_reserved);
+        key.push(b'}');
+    } else {
+        push_outside_braces(key, part);
+    }
+}
+
+/// The parts of the id in a key.
+pub fn parts(key: &[u8]) -> impl Iterator<Item = Cow<'_, [u8]>> {
+    let mut pieces = key.splitn(3, |byte| matches!(byte, b'{' | b'}')).skip(1);
+    let first = pieces.next();
+    let others = pieces.next().unwrap_or_default().split(|&byte| byte == b':').skip(1);
+    first.into_iter().chain(others).map(|part| percent_decode(part).into())
+}
+
+/// The table label in a key, if the key has the shape of a row's under `prefix`.
+pub fn label<'a>(prefix: &str, key: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+    let rest = key.strip_prefix(prefix.as_bytes())?.strip_prefix(b":")?;
+    let end = rest.iter().position(|&byte| byte == b':')?;
+    rest[end..].starts_with(b":{").then(|| percent_decode(&rest[..end]).into())
+}
+
+fn is_reserved(byte: u8) -> bool {
+    matches!(byte, b'%' | b'{' | b'}') || byte.is_ascii_control()
+}
+
+fn push_outside_braces(key: &mut Key, text: &[u8]) {
+    key.push(b':');
+    push_escaped(key, text, |byte| byte == b':' || is_reserved(byte));
+}
+
+fn push_escaped(key: &mut Key, text: &[u8], reserved: impl Fn(u8) -> bool) {
+    for &byte in text {
+        if reserved(byte) {
+            key.extend_from_slice(percent_encoding::percent_encode_byte(byte).as_bytes());
+        } else {
+            key.push(byte);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn key(table: &str, id: &[Vec<u8>]) -> Key {
+        let mut key = stem("mycache", table);
+        id.iter().enumerate().for_each(|(index, part)| push_part(&mut key, index, part));
+        key
+    }
+
+    #[test]
+    fn reserved_bytes_are_percent_encoded() {
+        let key = key("a:b", &[b"x:{%}\n".to_vec(), "y:é".into()]);
+        assert_eq!(&key[..], "mycache:a%3Ab:{x:%7B%25%7D%0A}:y%3Aé".as_bytes());
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(2000))]
+
+        #[test]
+        fn a_key_gives_back_its_table_and_id_so_no_two_rows_share_one(
+            table in "[a{}:%.\\x00é]{1,6}",
+            id in vec(vec(prop_oneof![any::<u8>(), proptest::sample::select(&b"{}:%37AB"[..])], 0..8), 1..4),
+        ) {
+            let key = key(&table, &id);
+            prop_assert_eq!(label("mycache", &key).unwrap(), table.as_bytes());
+            prop_assert_eq!(parts(&key).map(Cow::into_owned).collect::<Vec<_>>(), id);
+            prop_assert_eq!(key.iter().filter(|byte| b"{}".contains(byte)).count(), 2);
+            prop_assert!(!key.iter().any(u8::is_ascii_control));
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! The vocabulary that every layer shares: names, table definitions, keys and rows.
+
+pub mod key;
+mod key_type;
+mod name;
+mod row;
+mod table;
+mod temporal;
+
+pub use key::Key;
+pub use key_type::{Collation, KeyType, TextType};
+pub use name::{Scope, TableName};
+pub use row::Row;
+pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
+
+/// One load of a table's definition. A table that is loaded again gets a new id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TableId(pub u64);
+
+/// A transaction's place in the binlog. Later transactions have greater marks.
+///
+/// A mark also serves as a watermark: every transaction at or below it is visible to new reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark(pub u64);

@@ -1,0 +1,30 @@
+//! A row's values in column order, packed into one buffer.
+
+use std::ops::Range;
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    bytes: Vec<u8>,
+    values: Vec<Option<Range<usize>>>,
+}
+
+impl Row {
+    /// A row of NULLs, with room for `bytes` of values.
+    pub fn new(columns: usize, bytes: usize) -> Self {
+        Self { bytes: Vec::with_capacity(bytes), values: vec![None; columns] }
+    }
+
+    pub fn set(&mut self, column: usize, value: &[u8]) {
+        self.values[column] = Some(self.bytes.len()..self.bytes.len() + value.len());
+        self.bytes.extend_from_slice(value);
+    }
+
+    pub fn get(&self, column: usize) -> Option<&[u8]> {
+        self.values[column].clone().map(|range| &self.bytes[range])
+    }
+
+    /// The total length of the values.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+}

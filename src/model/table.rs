@@ -1,0 +1,141 @@
+//! What is known about a served table. A definition never changes; DDL replaces it.
+
+use super::{Key, KeyType, TableName, key};
+use crate::error::{Code, Result, shown};
+
+/// The hash field that holds an entry's bookkeeping.
+pub const STAMP_FIELD: &str = "@mycache";
+/// Well above InnoDB's longest index key, 3,072 bytes.
+const LONGEST_ID_PART: usize = 16 * 1024;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TableDef {
+    pub name: TableName,
+    /// The name as clients spell it and keys carry it.
+    pub label: String,
+    pub stem: Key,
+    /// The columns that the MySQL account may read.
+    pub columns: Vec<Column>,
+    pub key: Vec<KeyColumn>,
+    /// Whether `SELECT *` gives exactly `columns`, in which case each read notices a new column by itself.
+    pub is_star: bool,
+    /// A digest of the column metadata that reading the table returns.
+    pub shape: u64,
+    pub engine: String,
+    /// False if the binlog's metadata does not say how long some column's values are.
+    pub is_decodable: bool,
+    /// The changes in other tables that foreign keys carry into this one.
+    pub cascades: Vec<Cascade>,
+    /// A table whose foreign keys could reach this one, but which the account may not inspect.
+    pub hidden: Option<TableName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub json: JsonForm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JsonForm {
+    Number,
+    Text,
+    Embedded,
+    Base64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyColumn {
+    /// Index into `TableDef::columns`.
+    pub column: usize,
+    /// Index among all of the table's columns, as the binlog counts them.
+    pub ordinal: usize,
+    pub kind: KeyType,
+    pub sql_type: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cascade {
+    pub parent: TableName,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    Delete,
+    /// A change of one referenced column. `ordinal` is unknown if the binlog cannot show the change.
+    Update {
+        column: String,
+        ordinal: Option<usize>,
+        is_automatic: bool,
+    },
+}
+
+impl TableDef {
+    /// The key for an id, whether it came from a client, a result row, the binlog or a hook.
+    pub fn key_of<P: AsRef<[u8]>>(&self, id: impl IntoIterator<Item = P>) -> Result<Key> {
+        let mut key = Key::from_slice(&self.stem);
+        for (index, (column, part)) in self.key.iter().zip(id).enumerate() {
+            let part = part.as_ref();
+            if part.len() > LONGEST_ID_PART {
+                return Err(Code::BadId.because(format!("an id may be at most {LONGEST_ID_PART} bytes long")));
+            }
+            let part = column.kind.canonical(part).ok_or_else(|| {
+                let name = shown(&self.columns[column.column].name);
+                Code::BadId.because(format!(
+                    "{} is not a value of key column {name} ({})",
+                    shown(part),
+                    column.sql_type
+                ))
+            })?;
+            key::push_part(&mut key, index, &part);
+        }
+        Ok(key)
+    }
+
+    /// Whether MySQL may find a row under a spelling other than its own.
+    pub fn is_collated(&self) -> bool {
+        self.key.iter().any(|column| matches!(column.kind, KeyType::Text(..)))
+    }
+
+    /// Finds a column as MySQL does, ignoring letter case.
+    pub fn column(&self, name: &[u8]) -> Result<usize> {
+        let exact = self.columns.iter().position(|column| column.name.as_bytes() == name);
+        let folded = || {
+            let name = str::from_utf8(name).ok().filter(|name| name.len() <= 256)?.to_lowercase();
+            self.columns.iter().position(|column| column.name.to_lowercase() == name)
+        };
+        exact.or_else(folded).ok_or_else(|| {
+            Code::NoColumn.because(format!("table {} has no readable column {}", shown(&self.label), shown(name)))
+        })
+    }
+
+    pub fn key_names(&self) -> Vec<&str> {
+        self.key.iter().map(|column| self.columns[column.column].name.as_str()).collect()
+    }
+
+    /// The tables whose DDL outdates this definition.
+    pub fn sources(&self) -> impl Iterator<Item = &TableName> {
+        std::iter::once(&self.name).chain(self.cascades.iter().map(|cascade| &cascade.parent))
+    }
+}
+
+#[cfg(test)]
+impl TableDef {
+    /// A table `app.<name>` with the columns `id` and `v`.
+    pub fn sample(name: &str, kind: KeyType) -> Self {
+        Self {
+            name: TableName::new("app", name),
+            label: name.into(),
+            stem: key::stem("mycache", name),
+            columns: ["id", "v"].map(|name| Column { name: name.into(), json: JsonForm::Text }).into(),
+            key: vec![KeyColumn { column: 0, ordinal: 0, kind, sql_type: String::new() }],
+            is_star: true,
+            shape: 0,
+            engine: "InnoDB".into(),
+            is_decodable: true,
+            cascades: Vec::new(),
+            hidden: None,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A reply as a value, so that it can be built now and sent when a blocked client wakes.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::host::Encoded;
+use crate::model::{Key, Row, TableDef};
+
+#[derive(Clone)]
+pub enum Reply {
+    Ok,
+    Nil,
+    Integer(i64),
+    Bulk(Vec<u8>),
+    Error(Error),
+    Array(Vec<Reply>),
+    Map(Vec<(&'static str, Reply)>),
+    /// Name, value pairs: those in `columns`, or all.
+    Row {
+        def: Arc<TableDef>,
+        row: Rc<(Key, Row)>,
+        columns: Option<Rc<[usize]>>,
+    },
+    Encoded(Rc<Encoded>),
+}
+
+impl Reply {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Bulk(text.into().into_bytes())
+    }
+
+    pub fn count(count: impl TryInto<i64>) -> Self {
+        Self::Integer(count.try_into().unwrap_or(i64::MAX))
+    }
+}

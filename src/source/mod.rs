@@ -1,0 +1,15 @@
+//! Asking MySQL. Everything here waits on the network, so it runs on worker threads, never on Redis's main thread.
+
+mod connector;
+mod foreign_keys;
+mod pool;
+pub mod rows;
+pub mod schema;
+mod session;
+mod types;
+mod workers;
+
+pub use connector::Connector;
+pub use pool::Pool;
+pub use session::{Flavor, Record, Session};
+pub use workers::Workers;

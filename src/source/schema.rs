@@ -1,0 +1,90 @@
+//! Discovers a table's columns and key.
+
+use super::types::{self, ColumnInfo};
+use super::{Flavor, Session, foreign_keys, rows};
+use crate::error::{Code, Result, shown};
+use crate::model::{Column, JsonForm, KeyColumn, Scope, TableDef, TableName, key};
+use crate::sql;
+
+pub fn load(session: &mut Session, scope: &Scope, prefix: &str, name: &TableName) -> Result<TableDef> {
+    let (scope, name) =
+        if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
+    scope.check(&name)?;
+    let label = scope.label(&name);
+    describe(session, &name, &label, prefix).map_err(|error| {
+        if !error.is_missing_or_denied() {
+            return error;
+        }
+        let hint = if name.table.contains('.') { "; another database must be listed in mycache.tables" } else { "" };
+        Code::NoTable.because(format!("table {} cannot be read: {}{hint}", shown(&label), error.message))
+    })
+}
+
+fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) -> Result<TableDef> {
+    let refuse = |why: String| Code::NoTable.because(format!("table {} {why}", shown(label)));
+    // First, because it waits for DDL that is logged but not finished, which information_schema does not.
+    let definition = foreign_keys::show_create(session, name)?;
+    let unique_keys = unique_keys(session, name)?;
+    let all = types::columns(session, name)?;
+    let readable: Vec<&ColumnInfo> = all.iter().filter(|column| column.is_readable).collect();
+
+    let key_names = unique_keys.into_iter().next();
+    let key_names = key_names.ok_or_else(|| refuse("has no primary key and no NOT NULL unique key".into()))?;
+    let is_row_end = |name: &String| all.iter().any(|column| column.name == *name && column.is_row_end());
+    let key = key_names.iter().filter(|name| !is_row_end(name)).map(|name| {
+        let column = readable.iter().position(|column| column.name == *name);
+        let column = column.ok_or_else(|| refuse(format!("needs the SELECT grant on key column {}", shown(name))))?;
+        let ColumnInfo { ordinal, sql_type, .. } = readable[column];
+        let kind = readable[column].key_type().ok_or_else(|| refuse(format!("has a key of type {sql_type}")))?;
+        Ok(KeyColumn { column, ordinal: *ordinal, kind, sql_type: sql_type.clone() })
+    });
+    let key = key.collect::<Result<_>>()?;
+
+    // MariaDB's JSON is LONGTEXT with this check.
+    let is_json = |column: &ColumnInfo| {
+        let check = format!("CHECK (json_valid({}))", sql::identifier(&column.name));
+        session.flavor == Flavor::MariaDb && definition.as_ref().is_some_and(|text| text.contains(&check))
+    };
+    let columns = readable.iter().map(|column| Column {
+        name: column.name.clone(),
+        json: if is_json(column) { JsonForm::Embedded } else { column.json_form() },
+    });
+    let columns = columns.collect();
+    let engine = format!("SELECT ENGINE FROM information_schema.TABLES WHERE {}", types::is_table(name));
+    let engine = session.records(&engine)?.first().map(|record| record.text(0)).unwrap_or_default();
+    let (cascades, hidden) = foreign_keys::cascades_into(session, name, definition)?;
+    let mut def = TableDef {
+        name: name.clone(),
+        label: label.to_owned(),
+        stem: key::stem(prefix, label),
+        columns,
+        key,
+        is_star: false,
+        shape: 0,
+        engine,
+        is_decodable: all.iter().all(ColumnInfo::is_decodable),
+        cascades,
+        hidden,
+    };
+    def.shape = rows::shape(session, &def)?;
+    def.is_star = match rows::shape(session, &TableDef { is_star: true, ..def.clone() }) {
+        Err(error) if error.is_missing_or_denied() => false,
+        shape => shape? == def.shape,
+    };
+    Ok(def)
+}
+
+/// The column names of each unique key that allows no NULL. MySQL lists the primary key, or its stand-in, first.
+fn unique_keys(session: &mut Session, name: &TableName) -> Result<Vec<Vec<String>>> {
+    const NON_UNIQUE: usize = 1;
+    const KEY_NAME: usize = 2;
+    const COLUMN_NAME: usize = 4;
+    const NULLABLE: usize = 9;
+    let parts = session.records(&format!("SHOW KEYS FROM {}", sql::table(name)))?;
+    let usable = parts.chunk_by(|a, b| a.bytes(KEY_NAME) == b.bytes(KEY_NAME)).filter(|key| {
+        key.iter().all(|part| {
+            part.number(NON_UNIQUE) == 0 && part.bytes(NULLABLE).is_empty() && !part.bytes(COLUMN_NAME).is_empty()
+        })
+    });
+    Ok(usable.map(|key| key.iter().map(|part| part.text(COLUMN_NAME)).collect()).collect())
+}

@@ -1,0 +1,110 @@
+//! A table's columns as `information_schema` describes them, and what each SQL type means to the module.
+
+use super::Session;
+use crate::error::Result;
+use crate::model::{Collation, JsonForm, KeyType, TableName, TextType};
+use crate::sql::{self, Lexer, Quoting};
+
+pub struct ColumnInfo {
+    pub name: String,
+    pub ordinal: usize,
+    pub sql_type: String,
+    pub is_readable: bool,
+    data_type: String,
+    charset: String,
+    collation: String,
+    /// `EXTRA` and `GENERATION_EXPRESSION`, in lower case.
+    traits: String,
+    octets: usize,
+    precision: u8,
+    scale: u8,
+}
+
+/// The condition that picks one table's rows out of an `information_schema` table.
+pub fn is_table(name: &TableName) -> String {
+    format!("TABLE_SCHEMA = {} AND TABLE_NAME = {}", sql::text(&name.database), sql::text(&name.table))
+}
+
+pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo>> {
+    let records = session.records(&format!(
+        "SELECT COLUMN_NAME, ORDINAL_POSITION, COLUMN_TYPE, PRIVILEGES, DATA_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, \
+         EXTRA, GENERATION_EXPRESSION, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, \
+         COALESCE(NUMERIC_SCALE, DATETIME_PRECISION) \
+         FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
+        is_table(name)
+    ))?;
+    let columns = records.iter().map(|record| ColumnInfo {
+        name: record.text(0),
+        ordinal: (record.number(1) as usize).saturating_sub(1),
+        sql_type: record.text(2),
+        is_readable: record.text(3).contains("select"),
+        data_type: record.text(4).to_lowercase(),
+        charset: record.text(5),
+        collation: record.text(6),
+        traits: format!("{} {}", record.text(7), record.text(8)).to_lowercase(),
+        octets: record.number(9) as usize,
+        precision: record.number(10) as u8,
+        scale: record.number(11) as u8,
+    });
+    Ok(columns.collect())
+}
+
+impl ColumnInfo {
+    /// The hidden end of a system-versioned row, which MariaDB adds to every unique key.
+    pub fn is_row_end(&self) -> bool {
+        self.traits.ends_with("row end")
+    }
+
+    /// Whether an UPDATE can change the column without naming it.
+    pub fn is_automatic(&self) -> bool {
+        self.traits.contains("on update") || self.traits.contains(" generated")
+    }
+
+    /// MariaDB's old fractional times are logged as if they had no fraction, though they are longer.
+    pub fn is_decodable(&self) -> bool {
+        !(self.sql_type.contains("mariadb-5.3") && self.scale > 0)
+    }
+
+    pub fn json_form(&self) -> JsonForm {
+        match self.key_type() {
+            Some(KeyType::Integer { .. } | KeyType::Year | KeyType::Float | KeyType::Double) => JsonForm::Number,
+            None if self.data_type == "json" => JsonForm::Embedded,
+            Some(KeyType::Binary { .. } | KeyType::Bit { .. }) | None => JsonForm::Base64,
+            Some(_) => JsonForm::Text,
+        }
+    }
+
+    pub fn key_type(&self) -> Option<KeyType> {
+        let integer = |bytes| KeyType::Integer { bytes, unsigned: self.sql_type.contains("unsigned") };
+        let collation = if self.collation.ends_with("_bin") { Collation::Binary } else { Collation::Linguistic };
+        Some(match self.data_type.as_str() {
+            "tinyint" => integer(1),
+            "smallint" => integer(2),
+            "mediumint" => integer(3),
+            "int" => integer(4),
+            "bigint" => integer(8),
+            "year" => KeyType::Year,
+            "decimal" => KeyType::Decimal { precision: self.precision, scale: self.scale },
+            "float" => KeyType::Float,
+            "double" => KeyType::Double,
+            "bit" => KeyType::Bit { bytes: usize::from(self.precision).div_ceil(8) },
+            "binary" => KeyType::Binary { width: Some(self.octets) },
+            "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => KeyType::Binary { width: None },
+            "enum" => KeyType::Text(TextType::Enum { labels: self.labels() }, collation),
+            "set" => KeyType::Text(TextType::Set { labels: self.labels() }, collation),
+            "date" => KeyType::Date,
+            "datetime" => KeyType::DateTime { digits: self.scale },
+            "timestamp" => KeyType::Timestamp { digits: self.scale },
+            "time" => KeyType::Time { digits: self.scale },
+            "uuid" => KeyType::Uuid,
+            "inet4" => KeyType::Inet4,
+            "inet6" => KeyType::Inet6,
+            _ if self.charset.is_empty() => return None,
+            _ => KeyType::Text(TextType::Characters { charset: self.charset.clone() }, collation),
+        })
+    }
+
+    fn labels(&self) -> Vec<String> {
+        Lexer::new(self.sql_type.as_bytes(), Quoting::default()).filter_map(|token| token.text()).collect()
+    }
+}

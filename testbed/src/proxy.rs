@@ -1,0 +1,167 @@
+//! A TCP proxy in front of a test server, for forcing races and network faults.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::{free_port, wait_until};
+
+pub struct Proxy {
+    pub port: u16,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    target: u16,
+    is_refusing: bool,
+    is_closed: bool,
+    /// The next request that contains this has its reply held.
+    trap: Option<Vec<u8>>,
+    held_replies: usize,
+    accepted: usize,
+    links: Vec<Arc<Link>>,
+}
+
+struct Link {
+    sockets: [TcpStream; 2],
+    is_held: AtomicBool,
+    is_binlog: AtomicBool,
+}
+
+impl Proxy {
+    pub fn start(target: u16) -> Self {
+        let (port, shared) = (free_port(), Arc::new(Shared::default()));
+        shared.state.lock().target = target;
+        let (listener, acceptor) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), shared.clone());
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .take_while(|_| !acceptor.state.lock().is_closed)
+                .for_each(|client| acceptor.link(client))
+        });
+        Self { port, shared }
+    }
+
+    /// Sends new connections to another port.
+    pub fn retarget(&self, target: u16) {
+        self.shared.state.lock().target = target;
+    }
+
+    /// Holds the reply to the next request that contains `text`, until `release`.
+    pub fn hold_reply_to(&self, text: &str) {
+        self.shared.state.lock().trap = Some(text.into());
+    }
+
+    pub fn wait_for_held_reply(&self) {
+        wait_until("the proxy holds a reply", || self.shared.state.lock().held_replies > 0);
+    }
+
+    /// Stops forwarding on the open connections, without closing them.
+    pub fn stall(&self) {
+        self.stall_where(|_| true);
+    }
+
+    pub fn stall_binlog(&self) {
+        self.stall_where(|link| link.is_binlog.load(Ordering::SeqCst));
+    }
+
+    fn stall_where(&self, picks: impl Fn(&Link) -> bool) {
+        let state = self.shared.state.lock();
+        state.links.iter().filter(|link| picks(link)).for_each(|link| link.is_held.store(true, Ordering::SeqCst));
+    }
+
+    pub fn release(&self) {
+        self.shared.state.lock().links.iter().for_each(|link| link.is_held.store(false, Ordering::SeqCst));
+        self.shared.changed.notify_all();
+    }
+
+    /// Closes the open connections.
+    pub fn cut(&self) {
+        let links = std::mem::take(&mut self.shared.state.lock().links);
+        for link in links {
+            link.close();
+            let _state = self.shared.state.lock();
+            link.is_held.store(false, Ordering::SeqCst);
+        }
+        self.shared.changed.notify_all();
+    }
+
+    /// Closes the open connections, and each new one until `up`.
+    pub fn down(&self) {
+        self.shared.state.lock().is_refusing = true;
+        self.cut();
+    }
+
+    pub fn up(&self) {
+        self.shared.state.lock().is_refusing = false;
+    }
+
+    pub fn accepted(&self) -> usize {
+        self.shared.state.lock().accepted
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.state.lock().is_closed = true;
+        self.cut();
+        // Wakes the accepting thread.
+        let _ = TcpStream::connect(("127.0.0.1", self.port));
+    }
+}
+
+impl Link {
+    fn close(&self) {
+        self.sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+    }
+}
+
+impl Shared {
+    fn link(self: &Arc<Self>, client: TcpStream) {
+        let mut state = self.state.lock();
+        state.accepted += 1;
+        let Some(Ok(server)) = (!state.is_refusing).then(|| TcpStream::connect(("127.0.0.1", state.target))) else {
+            return;
+        };
+        let link = Arc::new(Link { sockets: [client, server], is_held: false.into(), is_binlog: false.into() });
+        state.links.push(link.clone());
+        for from in 0..2 {
+            let (shared, link) = (self.clone(), link.clone());
+            link.sockets[from].set_nodelay(true).unwrap();
+            std::thread::spawn(move || shared.forward(&link, from));
+        }
+    }
+
+    fn forward(&self, link: &Link, from: usize) {
+        const COM_BINLOG_DUMP: u8 = 0x12;
+        let (is_request, mut buffer) = (from == 0, vec![0; 1 << 16]);
+        while let Ok(length @ 1..) = (&link.sockets[from]).read(&mut buffer) {
+            let (bytes, mut state) = (&buffer[..length], self.state.lock());
+            let is_held_reply = usize::from(!is_request && link.is_held.load(Ordering::SeqCst));
+            state.held_replies += is_held_reply;
+            self.changed.wait_while(&mut state, |_| link.is_held.load(Ordering::SeqCst));
+            state.held_replies -= is_held_reply;
+            if is_request {
+                link.is_binlog.fetch_or(bytes.get(3..5) == Some(&[0, COM_BINLOG_DUMP]), Ordering::SeqCst);
+                let is_trapped = state.trap.take_if(|trap| bytes.windows(trap.len()).any(|window| window == trap));
+                link.is_held.fetch_or(is_trapped.is_some(), Ordering::SeqCst);
+            }
+            drop(state);
+            if (&link.sockets[1 - from]).write_all(bytes).is_err() {
+                break;
+            }
+        }
+        link.close();
+    }
+}
