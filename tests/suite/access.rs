@@ -1,0 +1,162 @@
+//! Who may read what, and where the password never shows.
+
+use std::process::Command;
+
+use testbed::{Mysqld, PASSWORD, Redis, Rig, Setup, wait_until};
+
+#[test]
+fn only_listed_tables_are_served_and_never_system_schemas() {
+    let mut rig =
+        Rig::manual("GRANT SELECT ON *.* TO cache; CREATE TABLE other.o LIKE t; INSERT INTO other.o VALUES (1, 6)");
+    assert!(rig.client.refused("NOTABLE", "MYCACHE.GET other.o 1").contains("mycache.tables"));
+    rig.client.v("t 1");
+    rig.client.run("CONFIG SET mycache.tables u*,other.*");
+    rig.client.refused("NOTABLE", "MYCACHE.GET t 1");
+    assert_eq!(rig.client.v("other.o 1"), Some(6));
+    assert!(rig.client.exists("mycache:other.o:{1}"));
+    rig.client.run("CONFIG SET mycache.tables *.*");
+    for table in ["mysql.user", "MySQL.db", "information_schema.TABLES", "sys.sys_config"] {
+        assert!(
+            rig.client.refused("NOTABLE", &format!("MYCACHE.GET {table} localhost root")).contains("system schema")
+        );
+    }
+}
+
+#[test]
+fn mysql_table_and_column_grants_apply() {
+    let mut rig = Rig::manual(
+        "CREATE TABLE p (secret TEXT, id INT PRIMARY KEY, v INT); INSERT INTO p VALUES ('hush', 1, 2); CREATE TABLE k LIKE p; \
+         REVOKE SELECT ON app.* FROM cache; GRANT SELECT (id, v) ON p TO cache; GRANT SELECT (v) ON k TO cache",
+    );
+    assert_eq!(rig.client.text("MYCACHE.GET p 1"), "id 1 v 2");
+    rig.client.refused("NOCOLUMN", "MYCACHE.GET p 1 FIELDS 1 secret");
+    assert!(rig.client.refused("NOTABLE", "MYCACHE.GET t 1").contains("denied"));
+    rig.client.refused("NOTABLE", "MYCACHE.GET k 1");
+}
+
+#[test]
+fn the_acl_is_checked_against_the_rows_key_on_misses_and_hits() {
+    let mut rig = Rig::manual(
+        "INSERT INTO t VALUES (2, 2); CREATE TABLE u (id CHAR(5) PRIMARY KEY); INSERT INTO u VALUES ('Ann')",
+    );
+    rig.client.run("ACL SETUSER reader on nopass +@all %R~mycache:t:{1} %R~mycache:u:{ann}");
+    let mut reader = rig.redis.connect();
+    reader.run("AUTH reader x");
+    for _ in 0..5 {
+        assert_eq!(reader.v("t 1"), Some(1));
+        for denied in ["GET t 2", "GET t 3", "MGET t 1 2", "INVALIDATE t 1", "GET u ann"] {
+            reader.refused("NOPERM", &format!("MYCACHE.{denied}"));
+        }
+        rig.client.v("t 2");
+    }
+    assert!(
+        reader.try_parts(&["EVAL", "return redis.call('MYCACHE.GET', 't', '2')", "0"]).unwrap_err().contains("NOPERM")
+    );
+    ["MULTI", "MYCACHE.GET t 2"].iter().for_each(|line| _ = reader.run(line));
+    assert!(reader.text("EXEC").starts_with("NOPERM"));
+    assert!(rig.client.text("ACL LOG").contains("mycache:t:{2}"));
+}
+
+#[test]
+fn the_password_shows_nowhere() {
+    let mut rig = Setup { config: "loglevel debug\nslowlog-log-slower-than 0", ..Setup::default() }.start();
+    rig.client.v("t 1");
+    rig.db.run("ALTER USER cache IDENTIFIED BY 'changed'");
+    rig.db.kill_module_connections();
+    let mut shown = rig.client.refused("MYSQLDOWN", "MYCACHE.GET t 2");
+    assert!(shown.contains("Access denied"));
+    for line in ["INFO everything", "MYCACHE.STATUS", "HELLO", "MODULE LIST", "SLOWLOG GET 100"] {
+        shown += &rig.client.text(line);
+    }
+    for url in
+        ["mysql://u:PW@host", "http://u:PW@h/db", "mysql://u:1/PW@127.0.0.1/db", "mysql://u:PW#x@127.0.0.1/db", "u:PW"]
+    {
+        shown += &rig.client.refused("ERR", &format!("CONFIG SET mycache.url {}", url.replace("PW", PASSWORD)));
+    }
+    assert!(!(shown + &rig.redis.log()).contains(PASSWORD));
+}
+
+#[test]
+fn a_password_file_saved_on_windows_works_over_a_socket_and_is_reread() {
+    let mut rig = Rig::manual("");
+    let (file, socket) = (rig.redis.path("password"), rig.server().path("sock"));
+    std::fs::write(&file, format!("\u{feff}{PASSWORD}\r\n")).unwrap();
+    let url = format!("mysql://cache@localhost/app?socket={}", socket.display());
+    rig.client.run(&format!("CONFIG SET mycache.url {url} mycache.password-file {}", file.display()));
+    assert_eq!(rig.client.v("t 1"), Some(1));
+    rig.db.run("ALTER USER cache IDENTIFIED BY 'a b@/#'");
+    std::fs::write(&file, "a b@/#\n").unwrap();
+    rig.db.kill_module_connections();
+    assert_eq!(rig.client.v("t 1 FRESH"), Some(1));
+}
+
+/// Makes `<name>.pem` and `<name>.key` for `localhost`, signed by `ca` or else by itself.
+pub fn certificate(dir: &std::path::Path, name: &str, ca: Option<&str>) {
+    let mut arguments =
+        format!("req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.pem");
+    if let Some(ca) = ca {
+        arguments += &format!(
+            " -CA {ca}.pem -CAkey {ca}.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
+        );
+    }
+    assert!(Command::new("openssl").args(arguments.split(' ')).current_dir(dir).output().unwrap().status.success());
+}
+
+#[test]
+fn tls_follows_the_mysql_clients_modes() {
+    let redis = Redis::start("mycache.feed manual");
+    let path = |name: &str| redis.path(name).display().to_string();
+    for (name, ca) in [("ca", None), ("stranger", None), ("server", Some("ca")), ("client", Some("ca"))] {
+        certificate(&redis.path(""), name, ca);
+    }
+    let options = [("ca", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")]
+        .map(|(option, file)| format!("--ssl-{option}={}", path(file)));
+    let server = Mysqld::start(&options.each_ref().map(String::as_str));
+    let (mut db, mut client) = (Rig::prepare(&server), redis.connect());
+    db.run("ALTER USER cache REQUIRE SSL");
+    let mut connects = |host: &str, mode: &str, ca: &str, identity: [&str; 2]| {
+        let url = Rig::url_of(server.port).replace("127.0.0.1", host);
+        let file = |name: &str| if name.is_empty() { String::new() } else { path(name) };
+        let (ca, certificate, key) = (file(ca), file(identity[0]), file(identity[1]));
+        let settings = [
+            "mycache.url",
+            &url,
+            "mycache.tls",
+            mode,
+            "mycache.tls-ca",
+            &ca,
+            "mycache.tls-cert",
+            &certificate,
+            "mycache.tls-key",
+            &key,
+        ];
+        client.try_parts(&[&["CONFIG", "SET"][..], &settings].concat()).unwrap();
+        client
+            .try_run("MYCACHE.GET t 1")
+            .inspect_err(|error| assert!(error.starts_with("MYSQLDOWN"), "{error}"))
+            .is_ok()
+    };
+    for (host, mode, ca, expected) in [
+        ("127.0.0.1", "auto", "", false),
+        ("127.0.0.1", "PREFERRED", "", true),
+        ("127.0.0.1", "required", "", true),
+        ("127.0.0.1", "verify_ca", "ca.pem", true),
+        ("127.0.0.1", "verify_ca", "stranger.pem", false),
+        ("127.0.0.1", "verify_identity", "ca.pem", false),
+        ("localhost", "verify-identity", "ca.pem", true),
+    ] {
+        assert_eq!(connects(host, mode, ca, ["", ""]), expected, "{host} {mode} {ca}");
+    }
+    db.run("ALTER USER cache REQUIRE X509");
+    assert!(!connects("127.0.0.1", "required", "", ["", ""]));
+    assert!(connects("127.0.0.1", "required", "", ["client.pem", "client.key"]));
+}
+
+#[test]
+fn preferred_tls_falls_back_and_required_tls_does_not() {
+    let off: &[&str] = if testbed::is_mariadb() { &["--skip-ssl"] } else { &["--tls-version="] };
+    let mut rig = Setup { config: "mycache.tls preferred", mysqld: Some(off), ..Setup::default() }.start();
+    wait_until("reads work", || rig.client.try_run("MYCACHE.GET t 1").is_ok());
+    rig.client.run("CONFIG SET mycache.tls required");
+    rig.client.refused("MYSQLDOWN", "MYCACHE.GET t 1");
+}
