@@ -7,6 +7,7 @@ mod cache;
 mod commands;
 mod engine;
 mod error;
+mod feed;
 mod host;
 mod model;
 mod reply;

@@ -61,6 +61,8 @@ pub struct Cache {
     wants_sweep: bool,
     /// Readers whose table was forgotten, and who must start again.
     orphans: Vec<Ticket>,
+    /// Tables that the feed need no longer watch.
+    forgotten: Vec<(TableId, Arc<TableDef>)>,
 }
 
 impl Cache {
@@ -85,6 +87,7 @@ impl Cache {
             // A dump may have brought entries from an earlier run.
             wants_sweep: true,
             orphans: Vec::new(),
+            forgotten: Vec::new(),
         }
     }
 
@@ -139,6 +142,7 @@ impl Cache {
             self.waiting.retain(|&waiting| waiting != id);
             self.other_stats.absorb(&table.stats);
             self.orphans.extend(table.fills.into_tickets());
+            self.forgotten.push((id, table.def));
         }
     }
 
@@ -152,6 +156,15 @@ impl Cache {
 
     pub fn ids(&self) -> Vec<TableId> {
         self.tables.keys().copied().collect()
+    }
+
+    /// The tables that the binlog may concern: all but those whose user reports changes.
+    pub fn followed_ids(&self) -> Vec<TableId> {
+        self.tables().filter(|(_, table)| table.coverage != Coverage::Manual).map(|(id, _)| id).collect()
+    }
+
+    pub fn take_forgotten(&mut self) -> Vec<(TableId, Arc<TableDef>)> {
+        std::mem::take(&mut self.forgotten)
     }
 
     pub fn take_orphans(&mut self) -> Vec<Ticket> {

@@ -86,6 +86,16 @@ pub static ALL: &[(Command, Handler)] = &[
     ),
     (
         Command {
+            name: "mycache.sync",
+            summary: "Waits until reads show everything that MySQL has committed so far",
+            categories: "read blocking",
+            tips: ALL_SHARDS,
+            ..NO_ROW
+        },
+        |engine, _| engine.sync(),
+    ),
+    (
+        Command {
             name: "mycache.status",
             summary: "Reports health and counters, overall or for one table",
             complexity: "O(N) where N is the number of tables",

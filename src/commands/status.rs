@@ -1,6 +1,8 @@
 //! STATUS, and the same figures for `INFO mycache`.
 
-use crate::cache::{Count, Coverage, Stats, Table};
+use std::time::Duration;
+
+use crate::cache::{Count, Coverage, Stats, Table, Tick};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Error};
 use crate::reply::Reply;
@@ -21,11 +23,13 @@ pub fn overview(engine: &Engine) -> Fields {
     let (cache, location) = (&engine.cache, engine.location());
     let coverage = Coverage::overall(cache.rules.feed, &cache.binlog);
     let has_unwatched = cache.tables().any(|(_, table)| !table.coverage.is_watched());
+    let is_behind = coverage == Coverage::Binlog
+        && (engine.health.feed_error.is_some() || lag(engine).is_some_and(|lag| lag >= cache.rules.max_stale));
     let health = match engine.health.is_up {
         _ if location.is_none() => "unconfigured",
         None => "starting",
         Some(false) => "down",
-        Some(true) if has_unwatched || !coverage.is_watched() => "degraded",
+        Some(true) if is_behind || has_unwatched || !coverage.is_watched() => "degraded",
         Some(true) => "ok",
     };
     let last_error = engine.health.last_error.as_ref().map(Error::to_string);
@@ -65,14 +69,19 @@ fn of_table(engine: &Engine, table: &Table) -> Fields {
 fn of_coverage(engine: &Engine, coverage: &Coverage) -> Fields {
     let cache = &engine.cache;
     let lifetime = coverage.lifetime(&cache.rules).map_or(0, |lifetime| lifetime.as_millis());
-    let lag = (*coverage == Coverage::Binlog && cache.binlog_current != Default::default())
-        .then(|| Reply::count(cache.now().since(cache.binlog_current).as_millis()));
+    let lag = lag(engine).filter(|_| *coverage == Coverage::Binlog).map(|lag| Reply::count(lag.as_millis()));
     vec![
         ("mode", Reply::text(coverage.name())),
         ("reason", if let Coverage::None(reason) = coverage { Reply::text(reason) } else { Reply::Nil }),
         ("lifetime_ms", Reply::count(lifetime)),
         ("lag_ms", lag.unwrap_or(Reply::Nil)),
     ]
+}
+
+/// How long ago the cache was last proven current.
+fn lag(engine: &Engine) -> Option<Duration> {
+    let current = engine.cache.binlog_current;
+    (current != Tick::default()).then(|| engine.cache.now().since(current))
 }
 
 fn of_stats(stats: &Stats) -> Fields {

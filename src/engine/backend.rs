@@ -6,9 +6,10 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::Engine;
 use crate::cache::Reason;
 use crate::error::{Code, Error, Result};
-use crate::host::Waker;
+use crate::feed::Feed;
+use crate::host::{Server, Waker};
 use crate::model::Scope;
-use crate::settings::{Rules, Settings};
+use crate::settings::{FeedMode, Rules, Settings};
 use crate::source::{Connector, Pool, Session, Workers};
 
 type Completion = Box<dyn FnOnce(&mut Engine) + Send>;
@@ -18,6 +19,7 @@ pub struct Backend {
     pub connector: Arc<Connector>,
     /// The connector's epoch that the cache's content comes from.
     epoch: u64,
+    pub feed: Option<Feed>,
     pool: Arc<Pool>,
     jobs: usize,
     /// Replaced with the backend, so that the results of an earlier one go nowhere.
@@ -30,10 +32,14 @@ impl Backend {
         let scope = Arc::new(Scope::new(&address.database, &settings.tables));
         let connector = Arc::new(Connector::new(settings.access.clone(), address));
         let pool = new_pool(&connector, &settings.rules);
-        Some(Self { scope, connector, epoch: 1, pool, jobs: 0, completions: channel() })
+        let follows = settings.rules.feed != FeedMode::Manual && !Server::now().is_replica();
+        let feed = follows.then(|| Feed::follow_binlog(connector.clone(), settings.rules.max_stale, Waker::wake));
+        let feed = feed.and_then(|feed| feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok());
+        Some(Self { scope, connector, epoch: 1, feed, pool, jobs: 0, completions: channel() })
     }
 
     pub fn adjust(&mut self, old: &Rules, new: &Rules, workers: &Workers) {
+        self.feed.iter().for_each(|feed| feed.set_max_stale(new.max_stale));
         if (old.pool_size, old.timeout) != (new.pool_size, new.timeout) {
             let old = std::mem::replace(&mut self.pool, new_pool(&self.connector, new));
             workers.run(move || drop(old));
@@ -53,6 +59,10 @@ fn new_pool(connector: &Arc<Connector>, rules: &Rules) -> Arc<Pool> {
 impl Engine {
     pub(super) fn backend(&self) -> Result<&Backend> {
         self.backend.as_ref().ok_or_else(|| Code::MysqlDown.because("mycache.url is not set"))
+    }
+
+    pub(super) fn feed(&self) -> Option<&Feed> {
+        self.backend.as_ref()?.feed.as_ref()
     }
 
     /// The server's address, if there is one.
@@ -89,8 +99,9 @@ impl Engine {
         });
     }
 
-    pub(super) fn next_completion(&mut self) -> Option<Completion> {
-        let backend = self.backend.as_mut()?;
+    /// Handles the result of a job. Returns whether there was one.
+    pub(super) fn complete_next_job(&mut self) -> bool {
+        let Some(backend) = &mut self.backend else { return false };
         let completion = backend.completions.1.try_recv().ok();
         backend.jobs -= usize::from(completion.is_some());
         let epoch = backend.connector.epoch();
@@ -99,6 +110,6 @@ impl Engine {
             log::warn!("a different server answers at {}; dropping everything cached", backend.connector.location());
             self.forget_tables(|_| true, Reason::ServerChanged);
         }
-        completion
+        completion.map(|completion| completion(self)).is_some()
     }
 }

@@ -3,6 +3,8 @@
 //! A handler changes nothing until it can finish. So a call whose table turns out to have changed is simply run again
 //! from its arguments, under a new id that leaves its old tickets void.
 
+use std::collections::VecDeque;
+
 use foldhash::HashMap;
 
 use super::Engine;
@@ -15,6 +17,8 @@ use crate::reply::Reply;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
 const MOST_UNATTENDED: usize = 20_000;
+/// SYNC may take this many times `timeout-ms`.
+const SYNC_PATIENCE: u32 = 10;
 const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
     a missing row is being fetched, so a retry will find it";
 
@@ -44,6 +48,8 @@ pub enum Halt {
     Fail(Error),
     Load(TableName),
     Read(Box<Read>),
+    /// Waits for the feed to answer this probe request.
+    Sync(u64),
 }
 
 impl From<Error> for Halt {
@@ -76,6 +82,8 @@ pub(super) struct Calls {
     waiting: HashMap<u64, Waiting>,
     last_id: u64,
     to_retry: Vec<u64>,
+    /// Each waiting SYNC's probe request and call, in the order of the requests.
+    syncs: VecDeque<(u64, u64)>,
 }
 
 impl Calls {
@@ -102,7 +110,18 @@ impl Calls {
     }
 
     pub fn retry_all(&mut self) {
+        self.syncs.clear();
         self.to_retry.extend(self.waiting.keys());
+    }
+
+    pub fn finish_syncs(&mut self, answered: u64) {
+        while let Some((_, id)) = self.syncs.pop_front_if(|(request, _)| *request <= answered) {
+            self.finish(id, Reply::Ok);
+        }
+    }
+
+    pub fn retry_syncs(&mut self) {
+        self.to_retry.extend(self.syncs.drain(..).map(|(_, id)| id));
     }
 
     /// Gives every waiting client an error.
@@ -137,6 +156,10 @@ impl Engine {
         match halt {
             Halt::Fail(error) => return call.answer(Reply::Error(error)),
             Halt::Load(name) => self.loads.want(name, id, call.deadline),
+            Halt::Sync(request) => {
+                call.deadline = call.arrived.after(self.settings.rules.timeout * SYNC_PATIENCE);
+                self.calls.syncs.push_back((request, id));
+            }
             Halt::Read(read) => {
                 self.want_rows(&read, id, call.deadline);
                 call.read = Some(read);
@@ -163,6 +186,15 @@ impl Engine {
 
     pub(super) fn expire_calls(&mut self) {
         let now = self.cache.now();
+        // Waiting the full time makes sense for a feed that is behind, not for one that cannot connect.
+        while let Some(&(_, id)) = self.calls.syncs.front() {
+            let is_late = |call: &Waiting| now.since(call.arrived) > self.settings.rules.timeout;
+            match (self.calls.waiting.get(&id).map(is_late), &self.health.feed_error) {
+                (Some(true), Some(error)) => self.calls.finish(id, Reply::Error(error.clone())),
+                (Some(_), _) => break,
+                (None, _) => drop(self.calls.syncs.pop_front()),
+            }
+        }
         let late = self.calls.waiting.iter().filter(|(_, call)| call.deadline <= now);
         for (id, waited) in late.map(|(&id, call)| (id, call.deadline.since(call.arrived))).collect::<Vec<_>>() {
             self.fail_call(

@@ -15,6 +15,9 @@ pub struct Health {
     /// `None` until the first attempt ends.
     pub is_up: Option<bool>,
     pub last_error: Option<Error>,
+    /// Why the binlog connection is down, if it is.
+    pub feed_error: Option<Error>,
+    is_suspect: bool,
     checked: Tick,
     /// The reasons for having no feed that the log already shows.
     reported: HashSet<String>,
@@ -34,6 +37,22 @@ impl Health {
         }
     }
 
+    pub(super) fn record_feed(&mut self, error: Option<Error>) {
+        match (&self.feed_error, &error) {
+            (None, Some(error)) => {
+                log::warn!("the binlog connection is down; hits end at the staleness bound: {error}")
+            }
+            (Some(_), None) => log::info!("the binlog connection is back"),
+            _ => {}
+        }
+        if error.is_some() {
+            // Has `check_health` find out whether reads are affected too.
+            self.is_suspect = true;
+            self.last_error.clone_from(&error);
+        }
+        self.feed_error = error;
+    }
+
     pub(super) fn record_coverage(&mut self, table: &Table, rules: &Rules) {
         if let Coverage::None(reason) = &table.coverage
             && self.reported.insert(reason.clone())
@@ -47,8 +66,9 @@ impl Health {
 impl Engine {
     /// Tries MySQL while it is not known to be up, so that STATUS is right without any reads.
     pub(super) fn check_health(&mut self) {
-        if self.health.is_up != Some(true) && self.jobs() == 0 && Tick::now().since(self.health.checked) > RECHECK {
-            self.health.checked = Tick::now();
+        let is_in_doubt = self.health.is_up != Some(true) || self.health.is_suspect;
+        if is_in_doubt && self.jobs() == 0 && Tick::now().since(self.health.checked) > RECHECK {
+            (self.health.checked, self.health.is_suspect) = (Tick::now(), false);
             self.submit(|session| session.run("DO 0"), |_, _| {});
         }
     }

@@ -4,6 +4,7 @@
 
 mod backend;
 mod calls;
+mod changes;
 mod health;
 mod json;
 mod reads;
@@ -11,6 +12,7 @@ mod sweeper;
 mod tables;
 mod view;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use self::backend::Backend;
@@ -22,6 +24,7 @@ use self::sweeper::Sweeper;
 use self::tables::Loads;
 pub use self::view::View;
 use crate::cache::{BinlogState, Cache, Reason, Tick};
+use crate::feed::Visibility;
 use crate::host::{self, Gil, Keyspace, Memos, Server, ServerEvent, Waker};
 use crate::model::{Mark, key};
 use crate::settings::Settings;
@@ -32,6 +35,7 @@ const IDLE_TICK: Duration = Duration::from_millis(100);
 /// How long one turn of background work may keep the main thread from its clients.
 const TURN: Duration = Duration::from_millis(1);
 const MEMOS_AGED_PER_TIDY: usize = 100;
+const NOT_CONNECTED: &str = "the binlog has not been reached yet";
 
 static ENGINE: Gil<Engine> = Gil::empty();
 
@@ -41,6 +45,10 @@ pub struct Engine {
     pub health: Health,
     /// `None` while there is no URL, and before the first tick.
     backend: Option<Backend>,
+    /// Set while the binlog is followed.
+    visibility: Option<Arc<Visibility>>,
+    /// Until the feed first reports, or until this, tables are not loaded: they would only be dropped again.
+    feed_due: Tick,
     is_started: bool,
     workers: Workers,
     calls: Calls,
@@ -53,10 +61,12 @@ impl Engine {
     pub fn load(settings: Settings) -> Result<(), String> {
         check_database(&settings)?;
         ENGINE.replace(Some(Self {
-            cache: Cache::new(settings.rules.clone(), no_binlog()),
+            cache: Cache::new(settings.rules.clone(), BinlogState::Unavailable(NOT_CONNECTED.into())),
             settings,
             health: Health::default(),
             backend: None,
+            visibility: None,
+            feed_due: Tick::default(),
             is_started: false,
             workers: Workers::default(),
             calls: Calls::default(),
@@ -105,7 +115,10 @@ impl Engine {
             old.retire(&self.workers);
         }
         self.health = Health::default();
-        self.cache.restart_feed(no_binlog(), reason);
+        let state = if Server::now().is_replica() { "this Redis is a replica" } else { NOT_CONNECTED };
+        self.cache.restart_feed(BinlogState::Unavailable(state.into()), reason);
+        self.visibility = None;
+        self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
         self.cache.request_sweep();
         self.loads = Loads::default();
         self.calls.retry_all();
@@ -136,12 +149,15 @@ impl Engine {
     /// Handles what the background threads have sent, then starts what can be started.
     pub fn pump(&mut self) {
         let began = Tick::now();
-        while let Some(completion) = self.next_completion() {
-            completion(self);
+        // `|` so that neither source can starve the other.
+        while self.apply_next_change() | self.complete_next_job() {
             if Tick::now().since(began) > TURN {
                 Waker::wake();
                 break;
             }
+        }
+        for (id, def) in self.cache.take_forgotten() {
+            self.feed().into_iter().for_each(|feed| feed.watchlist.remove(id, &def));
         }
         self.retry_calls();
         self.dispatch();
@@ -186,10 +202,6 @@ impl Engine {
     pub fn is_sweeping(&self) -> bool {
         self.sweeper.is_busy()
     }
-}
-
-fn no_binlog() -> BinlogState {
-    BinlogState::Unavailable("no feed reports changes; set mycache.feed to manual and call MYCACHE.INVALIDATE".into())
 }
 
 fn check_database(settings: &Settings) -> Result<(), String> {

@@ -124,6 +124,7 @@ impl Engine {
         let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
         let Some(batch) = self.cache.next_batch().map(Arc::new) else { return false };
         let (sent, prefix) = (batch.clone(), batch.wants_recheck.then(|| self.settings.place.prefix.clone()));
+        let visibility = self.visibility.clone().filter(|_| batch.wants_watermark);
         let fetch = move |session: &mut Session| {
             if let Some(prefix) = &prefix {
                 match schema::load(session, &scope, prefix, &sent.def.name) {
@@ -132,7 +133,8 @@ impl Engine {
                     _ => return Ok(Fetched::Outdated),
                 }
             }
-            let visible = Mark::default();
+            let visible =
+                visibility.as_ref().map_or(Ok(Mark::default()), |visibility| visibility.watermark(session))?;
             Ok(rows::fetch(session, &sent.def, &sent.keys)?
                 .map_or(Fetched::Outdated, |found| Fetched::Rows { found, visible }))
         };

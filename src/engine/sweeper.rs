@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use super::{BUSY_TICK, Engine, TURN};
 use crate::cache::{Removal, Store, Tick};
-use crate::host::{Cursor, Keyspace, Server};
+use crate::host::{Cursor, Keyspace, Server, Waker};
 use crate::model::{Key, key};
 use crate::settings::Place;
 
@@ -37,6 +37,14 @@ impl Sweeper {
 }
 
 impl Engine {
+    /// Has the next turn start without the usual rest.
+    pub(super) fn sweep_now(&mut self) {
+        if self.sweeper.pass.is_none() {
+            self.sweeper.next_turn = Tick::default();
+        }
+        Waker::wake();
+    }
+
     pub(super) fn sweep(&mut self) {
         self.sweeper.is_wanted |= self.cache.take_sweep_request();
         if !self.sweeper.is_busy() || Tick::now() < self.sweeper.next_turn {

@@ -123,7 +123,8 @@ impl Engine {
 
     pub(super) fn start_load(&mut self) -> bool {
         let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
-        let Some(name) = self.loads.next(self.cache.now()) else { return false };
+        let now = self.cache.now();
+        let Some(name) = (now >= self.feed_due).then(|| self.loads.next(now)).flatten() else { return false };
         let (prefix, asked, wanted) = (self.settings.place.prefix.clone(), self.cache.event(), name.clone());
         self.submit(
             move |session| Ok((schema::load(session, &scope, &prefix, &wanted)?, session.folds_names)),
@@ -162,7 +163,13 @@ impl Engine {
     }
 
     fn adopt(&mut self, def: Arc<TableDef>, asked: Tick) {
-        let id = self.cache.adopt(def, asked, |_| Mark::default());
+        let id = {
+            let feed = self.backend.as_ref().and_then(|backend| backend.feed.as_ref());
+            self.cache.adopt(def.clone(), asked, |id| {
+                feed.into_iter().for_each(|feed| feed.watchlist.add(id, &def));
+                self.visibility.as_ref().map_or(Mark::default(), |visibility| visibility.latest())
+            })
+        };
         if let Some(table) = self.cache.table(id) {
             self.health.record_coverage(table, &self.cache.rules);
         }

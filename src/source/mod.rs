@@ -12,4 +12,5 @@ mod workers;
 pub use connector::Connector;
 pub use pool::Pool;
 pub use session::{Flavor, Record, Session};
+pub use types::is_table;
 pub use workers::Workers;

@@ -82,7 +82,9 @@ impl Proxy {
     }
 
     pub fn release(&self) {
-        self.shared.state.lock().links.iter().for_each(|link| link.is_held.store(false, Ordering::SeqCst));
+        let mut state = self.shared.state.lock();
+        state.trap = None;
+        state.links.iter().for_each(|link| link.is_held.store(false, Ordering::SeqCst));
         self.shared.changed.notify_all();
     }
 

@@ -1,6 +1,12 @@
 //! The product on real servers, one file for each group of promises.
 
 mod access;
+mod binlog_connection;
+mod binlog_formats;
+mod binlog_schema;
+mod binlog_statements;
+mod binlog_visibility;
+mod cascades;
 mod coalescing;
 mod commands;
 mod entries;
@@ -11,4 +17,5 @@ mod no_feed;
 mod outages;
 mod samples;
 mod settings;
+mod stress;
 mod values;

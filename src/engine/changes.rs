@@ -1,0 +1,63 @@
+//! Applies what the feed reports, and SYNC, which waits for it.
+
+use std::sync::Arc;
+
+use super::{Engine, Halt};
+use crate::cache::{BinlogState, Reason, Tick};
+use crate::feed::{Change, Visibility};
+use crate::reply::Reply;
+
+impl Engine {
+    /// Applies the feed's next change. Returns whether there was one.
+    pub(super) fn apply_next_change(&mut self) -> bool {
+        let Some(change) = self.feed().and_then(|feed| feed.next_change()) else { return false };
+        self.feed_due = Tick::default();
+        match change {
+            Change::Following(filter, visibility) => {
+                log::info!("following the binlog");
+                self.restart_feed(BinlogState::Followed(filter), Some(visibility));
+            }
+            Change::Unavailable(reason) => {
+                let state = BinlogState::Unavailable(reason);
+                if self.cache.binlog != state {
+                    self.restart_feed(state, None);
+                }
+            }
+            Change::Interrupted(error) => self.health.record_feed(Some(error)),
+            Change::Rows { table, keys, mark, has_new_keys } => {
+                self.cache.evict(&mut self.keyspace(None), table, &keys, mark, has_new_keys);
+            }
+            Change::Broad { table, mark, reason } => {
+                let tables = table.map_or_else(|| self.cache.followed_ids(), |table| vec![table]);
+                tables.into_iter().for_each(|table| self.cache.drop_table(table, mark, reason));
+            }
+            Change::Definitions(extent, reason) => self.forget_tables(move |name| extent.covers(name), reason),
+            Change::Visible(mark) => self.cache.raise_watermark(mark),
+            Change::Current { as_of, request } => {
+                self.cache.binlog_current = self.cache.binlog_current.max(as_of);
+                self.health.record_feed(None);
+                self.calls.finish_syncs(request);
+            }
+        }
+        true
+    }
+
+    fn restart_feed(&mut self, state: BinlogState, visibility: Option<Arc<Visibility>>) {
+        self.forget_tables(|_| true, Reason::FeedGap);
+        self.cache.restart_feed(state, Reason::FeedGap);
+        self.visibility = visibility;
+        self.health.record_feed(None);
+        self.calls.retry_syncs();
+    }
+
+    /// Succeeds once reads show everything that MySQL had committed before the call.
+    pub fn sync(&mut self) -> Result<Reply, Halt> {
+        self.backend()?;
+        self.cache.drop_unwatched();
+        self.sweep_now();
+        match self.feed().filter(|_| self.visibility.is_some()) {
+            Some(feed) => Err(Halt::Sync(feed.request_probe())),
+            None => Ok(Reply::Ok),
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! Keeps a reader running, and proves how current it is.
+//!
+//! A lost connection resumes where it left off. Whatever puts that in doubt starts a new run from the end of the log,
+//! which drops the cache.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use super::Visibility;
+use super::cursor::{Cursor, Gap, Position};
+use super::helper::Helper;
+use super::interpreter::Interpreter;
+use super::progress::{Probe, Progress};
+use super::reader::{Ending, Reader};
+use super::server::{self, Facts, Trouble};
+use crate::cache::{Reason, Tick};
+use crate::error::{Code, Error};
+use crate::feed::control::Control;
+use crate::feed::{Change, Extent, Outbox, Watchlist};
+use crate::source::{Connector, Session};
+
+const RETRY_PACE: Duration = Duration::from_millis(250);
+const UNUSABLE_PACE: Duration = Duration::from_secs(1);
+/// A run that stays behind the log without moving, for this long and this many checks, is given up.
+const STUCK: (Duration, u32) = (Duration::from_secs(30), 20);
+
+pub struct Follower {
+    connector: Arc<Connector>,
+    watchlist: Arc<Watchlist>,
+    control: Arc<Control>,
+    outbox: Outbox,
+    /// Random, because the server drops a replica when another connects with its id.
+    server_id: u32,
+    session: Option<Session>,
+    run: Option<Run>,
+    next_check: Instant,
+}
+
+/// An unbroken stretch of the log.
+struct Run {
+    facts: Facts,
+    visibility: Arc<Visibility>,
+    progress: Arc<Progress>,
+    is_stopped: Arc<AtomicBool>,
+    /// The reader is here between streams, and in `thread` while one is open.
+    idle: Option<Reader>,
+    thread: Option<JoinHandle<(Reader, Result<(), Ending>)>>,
+    has_ended: Arc<AtomicBool>,
+    /// Where the reader last was while it was behind, since when, and for how many checks.
+    stall: Option<(Position, Instant, u32)>,
+}
+
+/// Waits for the reader, so that none of its changes can follow those of the next run.
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, Ordering::Relaxed);
+        drop(self.thread.take().map(JoinHandle::join));
+    }
+}
+
+/// Why a step could not finish.
+enum Setback {
+    Trouble(Trouble),
+    Gap(Gap),
+}
+
+impl<T: Into<Trouble>> From<T> for Setback {
+    fn from(trouble: T) -> Self {
+        Self::Trouble(trouble.into())
+    }
+}
+
+impl Setback {
+    fn gap(reason: &str) -> Self {
+        Self::Gap(Gap(reason.into()))
+    }
+
+    fn of(ending: Ending) -> Self {
+        match ending {
+            Ending::Gap(gap) => Self::Gap(gap),
+            Ending::Lost(error) => error.into(),
+        }
+    }
+}
+
+impl Follower {
+    pub(in crate::feed) fn new(
+        connector: Arc<Connector>,
+        watchlist: Arc<Watchlist>,
+        control: Arc<Control>,
+        outbox: Outbox,
+    ) -> Self {
+        let server_id = fastrand::u32(1 << 24..);
+        Self { connector, watchlist, control, outbox, server_id, session: None, run: None, next_check: Instant::now() }
+    }
+
+    pub fn run(mut self) {
+        while let Some(request) = self.control.wait(self.next_check) {
+            let Err(setback) =
+                crate::contain(|| self.step(request)).unwrap_or_else(|| Err(Setback::gap("internal error")))
+            else {
+                continue;
+            };
+            let pause = match setback {
+                Setback::Trouble(Trouble::Outage(error)) => {
+                    self.session = None;
+                    self.outbox.send(Change::Interrupted(error));
+                    RETRY_PACE
+                }
+                Setback::Trouble(Trouble::Unusable(reason)) => {
+                    // A global grant reaches only new connections.
+                    (self.run, self.session) = (None, None);
+                    self.outbox.send(Change::Unavailable(reason));
+                    UNUSABLE_PACE
+                }
+                Setback::Gap(Gap(reason)) => {
+                    log::warn!("the binlog cannot be resumed, so the cache starts empty: {reason}");
+                    self.outbox.send(Change::Definitions(Extent::Everything, Reason::FeedGap));
+                    (self.run, self.session) = (None, None);
+                    RETRY_PACE / 5
+                }
+            };
+            // Not cut short by SYNC calls, which would otherwise set the pace of the retries.
+            std::thread::sleep(pause);
+            self.next_check = Instant::now();
+        }
+    }
+
+    fn step(&mut self, request: u64) -> Result<(), Setback> {
+        let kept = self.session.take().filter(|session| self.connector.check_epoch(session).is_ok());
+        let is_due = kept.is_none() || Instant::now() >= self.next_check;
+        let mut session = kept.map_or_else(|| self.connector.connect(server::TIMEOUT), Ok)?;
+        if is_due {
+            self.next_check = Instant::now() + self.control.interval();
+            let facts = server::inspect(&mut session)?;
+            match &self.run {
+                None => self.begin_run(&mut session, facts)?,
+                Some(run) if run.facts != facts => return Err(Setback::gap("the server or its settings have changed")),
+                Some(_) => {}
+            }
+        }
+        let mut run = self.run.take().ok_or_else(Error::internal)?;
+        let outcome = self.keep_reading(&mut run).and_then(|()| self.probe(&mut run, &mut session, request, is_due));
+        (self.run, self.session) = (Some(run), Some(session));
+        outcome
+    }
+
+    fn begin_run(&mut self, session: &mut Session, facts: Facts) -> Result<(), Setback> {
+        let start = server::end_of_log(session)?;
+        let visibility = Arc::new(Visibility::new(session.flavor, start.position));
+        let progress = Arc::new(Progress::new(start.position, self.outbox.clone()));
+        let helper = Helper::new(self.connector.clone());
+        let interpreter = Interpreter::new(
+            helper,
+            facts.context.clone(),
+            self.watchlist.clone(),
+            visibility.clone(),
+            self.outbox.clone(),
+        );
+        let cursor = Cursor::new(start, visibility.latest());
+        let mut reader = Reader { cursor, interpreter, visibility: visibility.clone(), progress: progress.clone() };
+        let stream = self.open(&mut reader, &facts).map_err(|setback| match setback {
+            Setback::Gap(Gap(reason)) => {
+                Trouble::Unusable(format!("the end of the binlog cannot be read: {reason}")).into()
+            }
+            setback => setback,
+        })?;
+        self.outbox.send(Change::Following(facts.filter.clone(), visibility.clone()));
+        let (is_stopped, has_ended) = Default::default();
+        let mut run = Run { facts, visibility, progress, is_stopped, idle: None, thread: None, has_ended, stall: None };
+        self.spawn(&mut run, reader, stream)?;
+        self.run = Some(run);
+        Ok(())
+    }
+
+    fn open(&self, reader: &mut Reader, facts: &Facts) -> Result<mysql::BinlogStream, Setback> {
+        let session = self.connector.connect(server::TIMEOUT)?;
+        if session.epoch != facts.epoch {
+            return Err(Code::MysqlDown.because("another server has taken the address").into());
+        }
+        reader.open(session, self.server_id).map_err(Setback::of)
+    }
+
+    fn spawn(&self, run: &mut Run, mut reader: Reader, stream: mysql::BinlogStream) -> Result<(), Setback> {
+        let (control, is_stopped, has_ended) = (self.control.clone(), run.is_stopped.clone(), run.has_ended.clone());
+        let thread = std::thread::Builder::new().name("mycache-binlog".into()).spawn(move || {
+            let ending = crate::contain(|| reader.read_until(stream, &is_stopped));
+            has_ended.store(true, Ordering::SeqCst);
+            control.nudge();
+            (reader, ending.unwrap_or_else(|| Err(Ending::Gap(Gap("internal error".into())))))
+        });
+        run.thread = Some(thread.map_err(|error| Trouble::Unusable(format!("cannot start a thread: {error}")))?);
+        Ok(())
+    }
+
+    fn keep_reading(&self, run: &mut Run) -> Result<(), Setback> {
+        if run.has_ended.swap(false, Ordering::SeqCst) {
+            let (reader, ending) =
+                run.thread.take().and_then(|thread| thread.join().ok()).ok_or_else(Error::internal)?;
+            run.idle = Some(reader);
+            // Whether the server will have us back shows at the next attempt.
+            return ending.map_err(|ending| match ending {
+                Ending::Lost(error) => Trouble::Outage(error).into(),
+                gap => Setback::of(gap),
+            });
+        }
+        let Some(mut reader) = run.idle.take() else { return Ok(()) };
+        match self.open(&mut reader, &run.facts) {
+            Ok(stream) => self.spawn(run, reader, stream),
+            Err(setback) => {
+                run.idle = Some(reader);
+                Err(setback)
+            }
+        }
+    }
+
+    fn probe(&self, run: &mut Run, session: &mut Session, request: u64, is_due: bool) -> Result<(), Setback> {
+        let (as_of, reached) = (Tick::now(), run.progress.reached());
+        let end = server::end_of_log(session)?.position;
+        if end < reached {
+            return Err(Setback::gap("the log has gone backwards"));
+        }
+        run.progress.add(Probe { as_of, request, end });
+        if is_due {
+            self.outbox.send(Change::Visible(run.visibility.watermark(session)?));
+            let (_, since, checks) =
+                run.stall.filter(|stall| stall.0 == reached).unwrap_or((reached, Instant::now(), 0));
+            run.stall = (end > reached).then_some((reached, since, checks + 1));
+            if since.elapsed() > STUCK.0 && checks > STUCK.1 {
+                return Err(Setback::gap("the stream does not advance"));
+            }
+        }
+        Ok(())
+    }
+}

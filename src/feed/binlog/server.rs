@@ -1,0 +1,100 @@
+//! Asks the server where its log ends, and whether the log holds every change.
+
+use std::time::Duration;
+
+use super::cursor::Place;
+use super::interpreter::Context;
+use crate::cache::LogFilter;
+use crate::error::{Code, Error, Result};
+use crate::source::{Flavor, Record, Session};
+
+/// For the feed's connections. The stream has a heartbeat every second, so this is three missed ones.
+pub const TIMEOUT: Duration = Duration::from_secs(3);
+pub const GRANT: &str = "GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* to the account";
+
+/// What must stay the same for following to carry on.
+#[derive(Clone, PartialEq)]
+pub struct Facts {
+    pub epoch: u64,
+    pub filter: LogFilter,
+    pub context: Context,
+    time_zone: String,
+    /// On a MariaDB server that does not log what it replicates, the last transaction that it replicated.
+    unlogged_position: String,
+}
+
+/// Why the follower cannot go on for now.
+pub enum Trouble {
+    Outage(Error),
+    /// The reason and the fix.
+    Unusable(String),
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Self {
+        match error.number {
+            _ if error.is_outage() => Self::Outage(error),
+            Some(1045 | 1227) => Self::Unusable(format!("the account may not read the binlog; {GRANT}")),
+            _ => Self::Unusable(format!("MySQL refused to serve its binlog: {}", error.message)),
+        }
+    }
+}
+
+fn status(session: &mut Session) -> Result<Record> {
+    let has_new_name = session.flavor == Flavor::MySql && session.conn.server_version() >= (8, 2, 0);
+    session.record(if has_new_name { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" })
+}
+
+pub fn end_of_log(session: &mut Session) -> Result<Place> {
+    let status = status(session)?;
+    Place::new(status.text(0), status.number(1)).ok_or_else(|| Code::MysqlErr.because("its file name has no number"))
+}
+
+pub fn inspect(session: &mut Session) -> Result<Facts, Trouble> {
+    let (logs_replicated, position) = match session.flavor {
+        Flavor::MariaDb => ("@@log_slave_updates", "IF(@@log_slave_updates, '', @@gtid_slave_pos)"),
+        Flavor::MySql if session.conn.server_version() < (8, 0, 26) => ("@@log_slave_updates", "''"),
+        Flavor::MySql => ("@@log_replica_updates", "''"),
+    };
+    let settings = session.record(&format!(
+        "SELECT @@log_bin, {logs_replicated}, {position}, @@global.time_zone, \
+         SUBSTRING_INDEX(CURRENT_USER(), '@', 1), CURRENT_ROLE()"
+    ))?;
+    if settings.number(0) == 0 {
+        return Err(Trouble::Unusable("the binlog is off; restart MySQL with log_bin and binlog_format=ROW".into()));
+    }
+    let status = status(session)?;
+    if settings.number(1) == 0 && is_replica(session)? {
+        let option = logs_replicated.trim_start_matches('@');
+        return Err(Trouble::Unusable(format!(
+            "the server does not log what it replicates; restart it with {option}=ON"
+        )));
+    }
+    let list = |column| status.text(column).split(',').filter(|name| !name.is_empty()).map(String::from).collect();
+    let accounts = format!("{},public,{}", settings.text(4), settings.text(5)).to_lowercase();
+    let grantees =
+        accounts.split(',').filter_map(|account| Some(account.split('@').next()?.trim_matches('`').to_owned()));
+    Ok(Facts {
+        epoch: session.epoch,
+        filter: LogFilter { only: list(2), ignored: list(3) },
+        context: Context {
+            is_mariadb: session.flavor == Flavor::MariaDb,
+            folds_names: session.folds_names,
+            grantees: grantees.filter(|name| !matches!(&**name, "" | "none")).collect(),
+        },
+        time_zone: settings.text(3),
+        unlogged_position: settings.text(2),
+    })
+}
+
+fn is_replica(session: &mut Session) -> Result<bool> {
+    let sql = match session.flavor {
+        // SHOW SLAVE STATUS would need one more grant.
+        Flavor::MariaDb => {
+            "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size') AND Value <> '0'"
+        }
+        Flavor::MySql if session.conn.server_version() < (8, 0, 22) => "SHOW SLAVE STATUS",
+        Flavor::MySql => "SHOW REPLICA STATUS",
+    };
+    Ok(!session.records(sql)?.is_empty())
+}

@@ -1,0 +1,121 @@
+//! Learning of changes. A feed runs on its own threads and reports `Change`s, in order. It only ever evicts:
+//! values always come from SELECT.
+
+mod binlog;
+mod control;
+mod watchlist;
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::time::Duration;
+
+pub use self::binlog::Visibility;
+use self::control::Control;
+pub use self::watchlist::Watchlist;
+use crate::cache::{LogFilter, Reason, Tick};
+use crate::error::Error;
+use crate::model::{Key, Mark, TableId, TableName};
+use crate::source::Connector;
+
+/// When this many changes are waiting the feed stops reading, which bounds its memory.
+const MOST_WAITING: usize = 256;
+
+pub enum Change {
+    /// The binlog is followed from its current end. Nothing is known about the time before.
+    Following(LogFilter, Arc<Visibility>),
+    /// The server's binlog cannot be used, for this reason.
+    Unavailable(String),
+    /// The connection is lost. What happens meanwhile will be reported later, or `Following` will.
+    Interrupted(Error),
+    Rows {
+        table: TableId,
+        keys: Vec<Key>,
+        mark: Mark,
+        has_new_keys: bool,
+    },
+    /// Unknown rows of one table, or with `None` of any table.
+    Broad {
+        table: Option<TableId>,
+        mark: Mark,
+        reason: Reason,
+    },
+    Definitions(Extent, Reason),
+    Visible(Mark),
+    /// Every commit that returned before `as_of` has been reported. This answers probe requests up to `request`.
+    Current {
+        as_of: Tick,
+        request: u64,
+    },
+}
+
+/// The tables whose definitions may have changed.
+#[derive(Debug, PartialEq)]
+pub enum Extent {
+    Tables(Vec<TableName>),
+    Database(String),
+    Everything,
+}
+
+impl Extent {
+    pub fn covers(&self, name: &TableName) -> bool {
+        match self {
+            Self::Tables(names) => names.contains(name),
+            Self::Database(database) => name.database == *database,
+            Self::Everything => true,
+        }
+    }
+}
+
+/// The feed's end of the channel.
+#[derive(Clone)]
+struct Outbox {
+    changes: SyncSender<Change>,
+    wake: fn(),
+}
+
+impl Outbox {
+    fn send(&self, change: Change) {
+        // Fails only once the feed has been dropped, which also stops its threads.
+        if self.changes.send(change).is_ok() {
+            (self.wake)();
+        }
+    }
+}
+
+/// Dropping this stops the threads, without waiting for them.
+pub struct Feed {
+    pub watchlist: Arc<Watchlist>,
+    control: Arc<Control>,
+    changes: Receiver<Change>,
+}
+
+impl Feed {
+    /// `wake` is called after each change is sent.
+    pub fn follow_binlog(connector: Arc<Connector>, max_stale: Duration, wake: fn()) -> std::io::Result<Self> {
+        let (sender, changes) = sync_channel(MOST_WAITING);
+        let (watchlist, control) = (Arc::new(Watchlist::default()), Arc::new(Control::new(max_stale)));
+        let follower =
+            binlog::Follower::new(connector, watchlist.clone(), control.clone(), Outbox { changes: sender, wake });
+        std::thread::Builder::new().name("mycache-probe".into()).spawn(move || follower.run())?;
+        Ok(Self { watchlist, control, changes })
+    }
+
+    pub fn next_change(&self) -> Option<Change> {
+        self.changes.try_recv().ok()
+    }
+
+    /// Asks for a `Change::Current` that covers this moment. Returns the request's number.
+    pub fn request_probe(&self) -> u64 {
+        self.control.request_probe()
+    }
+
+    pub fn set_max_stale(&self, max_stale: Duration) {
+        self.control.set_max_stale(max_stale);
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.control.stop();
+    }
+}

@@ -1,0 +1,48 @@
+//! The MySQL tables that something cached depends on. The main thread writes it and the feed reads it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use crate::model::{Cause, TableDef, TableId, TableName};
+
+/// What depends on one MySQL table.
+#[derive(Clone, Default)]
+pub struct Watch {
+    /// The table's own rows.
+    pub rows: Option<(TableId, Arc<TableDef>)>,
+    /// Tables that foreign keys change when this one does.
+    pub descendants: Vec<(TableId, Cause)>,
+}
+
+#[derive(Default)]
+pub struct Watchlist(Mutex<HashMap<TableName, Arc<Watch>>>);
+
+impl Watchlist {
+    pub fn add(&self, id: TableId, def: &Arc<TableDef>) {
+        let mut watches = self.0.lock();
+        Arc::make_mut(watches.entry(def.name.clone()).or_default()).rows = Some((id, def.clone()));
+        for cascade in &def.cascades {
+            Arc::make_mut(watches.entry(cascade.parent.clone()).or_default())
+                .descendants
+                .push((id, cascade.cause.clone()));
+        }
+    }
+
+    pub fn remove(&self, id: TableId, def: &TableDef) {
+        let mut watches = self.0.lock();
+        for name in def.sources() {
+            let Some(watch) = watches.get_mut(name).map(Arc::make_mut) else { continue };
+            watch.rows.take_if(|(own, _)| *own == id);
+            watch.descendants.retain(|(descendant, _)| *descendant != id);
+            if watch.rows.is_none() && watch.descendants.is_empty() {
+                watches.remove(name);
+            }
+        }
+    }
+
+    pub(super) fn get(&self, name: &TableName) -> Option<Arc<Watch>> {
+        self.0.lock().get(name).cloned()
+    }
+}

@@ -1,0 +1,123 @@
+//! Readers race with writers, rollbacks, DDL and network faults.
+//!
+//! A commit adds 2 to a row's `v`; a transaction that will roll back adds 1. So an odd value is a dirty read, and a
+//! value below the last commit that returned is a stale one.
+
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
+
+use fastrand::Rng;
+use testbed::{Client, Database, Rig, Setup, eventually};
+
+use crate::binlog_visibility::{delay_next_commit, semi_sync_options};
+
+const ROWS: usize = 4;
+const READERS: u64 = 4;
+pub const TABLE: &str = "DELETE FROM t; INSERT INTO t VALUES (0, 0), (1, 0), (2, 0), (3, 0)";
+
+#[derive(Default)]
+pub struct Tally {
+    committed: [AtomicI64; ROWS],
+    is_over: AtomicBool,
+    reads: AtomicU64,
+    dirty: AtomicU64,
+    stale: AtomicU64,
+    stuck: AtomicU64,
+}
+
+/// Which reads must show every commit that returned before them.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Current {
+    OnRequest,
+}
+
+/// `None` if the read failed, as it may while connections are cut.
+fn read_v(client: &mut Client, id: usize, option: &str) -> Option<i64> {
+    match client.try_run(&format!("MYCACHE.GET t {id} FIELDS 1 v {option}")) {
+        Ok(row) => Some(testbed::text(&row)[2..].parse().unwrap()),
+        Err(error) if error.starts_with("MYSQLDOWN") || error.starts_with("MYSQLTIMEOUT") => None,
+        Err(error) => panic!("{error}"),
+    }
+}
+
+impl Tally {
+    fn read(&self, mut client: Client, mut rng: Rng, current: Current) {
+        while !self.is_over.load(SeqCst) {
+            let (id, way) = (rng.usize(..ROWS), rng.u8(..40));
+            let committed = self.committed[id].load(SeqCst);
+            let is_synced = way == 0 && current == Current::OnRequest && client.try_run("MYCACHE.SYNC").is_ok();
+            let Some(v) = read_v(&mut client, id, if way == 1 { "FRESH" } else { "" }) else { continue };
+            self.reads.fetch_add(1, SeqCst);
+            self.dirty.fetch_add(u64::from(v % 2 == 1), SeqCst);
+            self.stale.fetch_add(u64::from(v < committed && (is_synced || way == 1)), SeqCst);
+        }
+    }
+
+    fn write(&self, db: &mut Database, mut rng: Rng) {
+        for _ in 0..rng.u8(1..4) {
+            let (id, commits) = (rng.usize(..ROWS), rng.u8(..5) > 0);
+            db.run(&format!("BEGIN; UPDATE t SET v = v + {} WHERE id = {id}", 1 + u8::from(commits)));
+            let v = db.value(&format!("SELECT SLEEP({}), v FROM t WHERE id = {id}", rng.f32() / 1000.0)).unwrap();
+            db.run(if commits { "COMMIT" } else { "ROLLBACK" });
+            if commits {
+                self.committed[id].fetch_max(v.parse().unwrap(), SeqCst);
+            }
+        }
+    }
+
+    /// Each round, `upset` starts some trouble and two writers make a few changes. Then every row must be right.
+    pub fn run(rig: &mut Rig, rounds: u32, current: Current, mut upset: impl FnMut(&mut Rig, &mut Rng)) {
+        let (tally, mut rng) = (&Self::default(), Rng::with_seed(1));
+        let mut writers = [rig.server().connect(), rig.server().connect()];
+        std::thread::scope(|scope| {
+            let _stop_readers = StopOnDrop(&tally.is_over);
+            for seed in 0..READERS {
+                let client = rig.redis.connect();
+                scope.spawn(move || tally.read(client, Rng::with_seed(seed), current));
+            }
+            for _ in 0..rounds {
+                upset(rig, &mut rng);
+                std::thread::scope(|scope| {
+                    for (writer, rng) in writers.iter_mut().zip([rng.fork(), rng.fork()]) {
+                        scope.spawn(move || tally.write(writer, rng));
+                    }
+                });
+                eventually("SYNC succeeds", || rig.client.try_run("MYCACHE.SYNC").ok());
+                rig.proxy.release();
+                for id in 0..ROWS {
+                    let v = eventually("a read succeeds", || read_v(&mut rig.client, id, ""));
+                    tally.stuck.fetch_add(u64::from(v != tally.committed[id].load(SeqCst)), SeqCst);
+                }
+            }
+        });
+        let [dirty, stale, stuck] = [&tally.dirty, &tally.stale, &tally.stuck].map(|count| count.load(SeqCst));
+        let (reads, hits) = (tally.reads.load(SeqCst), rig.client.stat("hits"));
+        println!("{reads} reads, {hits} hits: {dirty} dirty, {stale} stale, {stuck} stuck");
+        assert_eq!((dirty, stale, stuck), (0, 0, 0), "dirty, stale and stuck");
+        assert!(hits > reads / 10, "a cache that stores nothing proves nothing");
+    }
+}
+
+struct StopOnDrop<'a>(&'a AtomicBool);
+
+impl Drop for StopOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, SeqCst);
+    }
+}
+
+#[test]
+fn with_the_binlog_no_read_is_dirty_stale_on_request_or_stuck() {
+    let mut rig = Setup { sql: TABLE, mysqld: Some(semi_sync_options()), is_proxied: true, ..Setup::default() }.start();
+    let mut has_extra_column = false;
+    Tally::run(&mut rig, 400, Current::OnRequest, |rig, rng| match rng.u8(..100) {
+        0..2 => rig.proxy.cut(),
+        2..6 => {
+            has_extra_column = !has_extra_column;
+            rig.db.run(if has_extra_column { "ALTER TABLE t ADD extra INT FIRST" } else { "ALTER TABLE t DROP extra" });
+        }
+        6..8 => rig.db.run("FLUSH BINARY LOGS"),
+        8..30 => delay_next_commit(&mut rig.db, 10),
+        30..60 => rig.proxy.hold_reply_to("`id` IN ("),
+        _ => {}
+    });
+}
