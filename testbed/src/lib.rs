@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 pub use client::{Client, text};
 pub use database::{Database, Row};
 pub use mysqld::{Mysqld, is_mariadb};
-pub use process::{built, free_port, workspace};
+pub use process::{Process, built, free_port, workspace};
 pub use proxy::Proxy;
 pub use redis_server::Redis;
 pub use rig::{PASSWORD, Rig, Setup};

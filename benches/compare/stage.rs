@@ -1,0 +1,64 @@
+//! The servers and the table that every group uses.
+
+use testbed::{Rig, Setup};
+
+use crate::wire::Wire;
+
+pub const ROWS: u64 = 1_000_000;
+pub const COLUMNS: usize = 12;
+
+const TABLE: &str = "CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(40), email VARCHAR(80), age INT, \
+    balance DECIMAL(12, 2), score BIGINT, country CHAR(2), is_active TINYINT, bio VARCHAR(200), created DATETIME, \
+    updated DATETIME, visits INT); \
+    INSERT INTO users SELECT id, CONCAT('user ', id), CONCAT('user', id, '@example.com'), 18 + id % 60, id / 7, id * 31, \
+    'NZ', id % 2, LEFT(CONCAT(HEX(id * 2654435761), ' writes a line or two about themselves here'), 60), \
+    '2024-01-02 03:04:05', '2025-06-07 08:09:10', 0 FROM t";
+
+pub struct Stage {
+    pub rig: Rig,
+}
+
+impl Stage {
+    pub fn start() -> Self {
+        let sql = format!("SET sql_log_bin = 0; {}; {TABLE}; SET sql_log_bin = 1", Rig::rows_up_to(ROWS));
+        let options = ["--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M"];
+        let mut rig = Setup { sql: &sql, mysqld: Some(&options), ..Setup::default() }.start();
+        let (server, redis) = (rig.db.value("SELECT @@version").unwrap(), rig.client.info("server", "redis_version"));
+        println!("{server}, Redis {redis}, {} cores\n", std::thread::available_parallelism().unwrap());
+        Self { rig }
+    }
+
+    pub fn wire(&self) -> Wire {
+        Wire::connect(self.rig.redis.port)
+    }
+
+    /// Empties Redis, leaving the table's definition loaded.
+    pub fn empty(&mut self) {
+        for line in ["FLUSHALL SYNC", "MYCACHE.SYNC", "MYCACHE.STATUS users"] {
+            self.rig.client.run(line);
+        }
+    }
+
+    /// Leaves exactly the first `rows` rows cached.
+    pub fn cache(&mut self, rows: u64) {
+        self.empty();
+        let mut wire = self.wire();
+        for first in (1..=rows).step_by(1000) {
+            wire.push(&mget((first..first + 1000).take_while(|&id| id <= rows)));
+            wire.exchange(1);
+        }
+        assert_eq!(self.rig.client.number("DBSIZE"), rows as i64);
+    }
+
+    /// The CPU seconds that Redis has used.
+    pub fn redis_cpu(&mut self) -> f64 {
+        ["used_cpu_sys", "used_cpu_user"]
+            .iter()
+            .map(|name| self.rig.client.info("cpu", name).parse::<f64>().unwrap())
+            .sum()
+    }
+}
+
+pub fn mget(ids: impl Iterator<Item = u64>) -> Vec<String> {
+    ["MYCACHE.MGET".to_owned(), "users".to_owned()].into_iter().chain(ids.map(|id| id.to_string())).collect()
+}

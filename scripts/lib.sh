@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# Shared by the scripts here: installs what is missing, and makes a scratch directory that is cleaned up.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+PATH=$PATH:/usr/sbin:$HOME/.cargo/bin
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/mycache
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+# Takes Debian packages. None of those used here starts a system service.
+need_packages() {
+    command -v dpkg-query >/dev/null || fail "This script needs Debian or Ubuntu. Elsewhere, see docs/development.md."
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing Debian packages: ${missing[*]}"
+    ((EUID == 0)) || as_root=(sudo)
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+need_build_and_servers() {
+    command -v cargo >/dev/null || fail "Rust is missing. Install it from https://rustup.rs."
+    need_packages gcc libc6-dev libclang-dev pkg-config zlib1g-dev mariadb-server-core mariadb-client redis-tools procps
+}
+
+# Makes $tools/python, with the benchmark's Python peer and its checkers.
+need_python() {
+    local wanted=benches/peers/requirements.txt
+    cmp -s "$wanted" "$tools/python/requirements.txt" && return
+    need_packages python3-venv
+    echo "Installing Python packages into $tools/python"
+    python3 -m venv --clear "$tools/python"
+    "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r "$wanted"
+    cp "$wanted" "$tools/python/"
+}
+
+# Takes a directory name, a conda-forge package and a program in it.
+need_conda() {
+    [[ -x $tools/servers/$1/bin/$3 ]] && return
+    command -v micromamba >/dev/null || fail "The matrix needs micromamba: https://mamba.readthedocs.io"
+    echo "Installing $2 from conda-forge into $tools/servers/$1"
+    micromamba create --quiet --yes --prefix "$tools/servers/$1" --override-channels -c conda-forge "$2"
+}
+
+# Points TMPDIR at a new directory. On exit, stops this shell's background jobs and removes it.
+use_scratch() {
+    TMPDIR=$(mktemp -d)
+    export TMPDIR
+    trap 'jobs -p | xargs -r kill 2>/dev/null; wait; rm -rf "$TMPDIR"' EXIT
+    trap 'exit 130' INT TERM
+}
