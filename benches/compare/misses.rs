@@ -47,7 +47,7 @@ fn text(value: Value) -> Vec<u8> {
 pub fn run(stage: &mut Stage) {
     for (path, clients, ids_per_call, calls) in [
         ("Cold miss, 1 client", 1, 1, 8000),
-        ("Cold miss, 64 clients", 64, 1, 600),
+        ("Cold miss, 64 clients", 64, 1, 1500),
         ("Cold MGET of 100, 8 clients", 8, 100, 150),
     ] {
         let connect = |_| {

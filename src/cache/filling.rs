@@ -50,6 +50,18 @@ impl Cache {
         Ok(())
     }
 
+    /// Whether the queued misses should wait for those that are arriving in the same turn of the event loop.
+    pub fn expects_more_misses(&self) -> bool {
+        !self.waiting.is_empty() && !self.waiting.iter().any(|id| self.tables[id].fills.is_ripe())
+    }
+
+    /// Frees a batch's lane before its result is settled, so that MySQL can work on the next one meanwhile.
+    pub fn free_lane(&mut self, batch: &Batch) {
+        if let Some(table) = self.tables.get_mut(&batch.table) {
+            table.fills.free_lane(batch.sent);
+        }
+    }
+
     /// Asks for a row from MySQL.
     pub fn want(&mut self, id: TableId, key: Key, ticket: Ticket, wants_fresh: bool, deadline: Tick) {
         let Some(table) = self.tables.get_mut(&id) else { return self.orphans.push(ticket) };

@@ -1,6 +1,6 @@
 //! One table's misses: those gathering for the next query, and those that are out.
 //!
-//! There is no timer. A miss goes out at once if a lane is free, and otherwise gathers with others until one is.
+//! There is no timer. A lone miss goes out at once; under load, misses gather while earlier queries are out.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -16,8 +16,7 @@ use crate::model::{Key, Mark};
 const MOST_KEYS: usize = 256;
 /// Batches of large rows are cut to about this size, which bounds the main thread's work for each.
 const BATCH_BYTES: usize = 1 << 20;
-/// More queries at once only add overhead while MySQL answers quickly.
-const USUAL_LANES: usize = 2;
+/// More than two queries at once only add overhead, unless they take longer than this.
 const SLOW: Duration = Duration::from_millis(5);
 
 /// One id of one waiting call.
@@ -54,6 +53,7 @@ pub struct Fill {
 
 pub struct Flight {
     pub vantage: Vantage,
+    is_running: bool,
     pub fills: IndexMap<Key, Fill, RandomState>,
 }
 
@@ -65,6 +65,8 @@ pub struct Fills {
     /// Oldest first.
     flights: Vec<Flight>,
     row_bytes: usize,
+    /// How many keys have lately been wanted at one time.
+    demand: usize,
 }
 
 impl Fills {
@@ -94,9 +96,18 @@ impl Fills {
         self.queued_bytes
     }
 
+    /// Whether the queue holds half of the usual demand. Two such batches take turns, so that Redis and MySQL both
+    /// stay busy: one is being answered while the other is being read.
+    pub fn is_ripe(&self) -> bool {
+        self.queued() >= (self.demand / 2).min(self.batch_size())
+    }
+
     pub fn has_free_lane(&self, now: Tick, most: usize) -> bool {
-        let is_slow = self.flights.first().is_some_and(|oldest| now.since(oldest.vantage.sent) > SLOW);
-        self.flights.len() < if is_slow || self.queued() > 2 * self.batch_size() { most } else { USUAL_LANES.min(most) }
+        let mut running = self.flights.iter().filter(|flight| flight.is_running);
+        let Some(oldest) = running.next() else { return true };
+        let is_behind = now.since(oldest.vantage.sent) > SLOW || self.queued() > 2 * self.batch_size();
+        let lanes = if is_behind { most } else { most.min(1 + usize::from(self.is_ripe())) };
+        1 + running.count() < lanes
     }
 
     fn batch_size(&self) -> usize {
@@ -122,7 +133,7 @@ impl Fills {
         if fills.is_empty() {
             return None;
         }
-        self.flights.push(Flight { vantage, fills });
+        self.flights.push(Flight { vantage, is_running: true, fills });
         self.flights.last()
     }
 
@@ -130,6 +141,13 @@ impl Fills {
         let key = self.order.pop_front()?;
         self.queued_bytes -= key.len();
         self.queued.remove_entry(&key)
+    }
+
+    pub fn free_lane(&mut self, sent: Tick) {
+        let running = self.flights.iter().filter(|flight| flight.is_running);
+        let wanted = self.queued() + running.map(|flight| flight.fills.len()).sum::<usize>();
+        self.demand = wanted.max(self.demand - self.demand.div_ceil(32));
+        self.flights.iter_mut().for_each(|flight| flight.is_running &= flight.vantage.sent != sent);
     }
 
     pub fn land(&mut self, sent: Tick) -> Option<Flight> {

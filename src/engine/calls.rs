@@ -11,7 +11,7 @@ use super::Engine;
 use super::reads::Read;
 use crate::cache::Tick;
 use crate::error::{Code, Error};
-use crate::host::{Blocked, Client, Permission, User};
+use crate::host::{Blocked, Client, Permission, User, Waker};
 use crate::model::TableName;
 use crate::reply::Reply;
 
@@ -145,7 +145,7 @@ impl Engine {
         if blocked.is_some() || self.calls.len() < MOST_UNATTENDED {
             let arguments = arguments.iter().map(|&argument| argument.into()).collect();
             self.park(Waiting { blocked, handler, arguments, user, arrived, deadline, read: None }, halt);
-            self.dispatch();
+            if self.cache.expects_more_misses() { Waker::wake() } else { self.dispatch() }
         }
         (!client.may_block()).then(|| Reply::Error(Code::WouldBlock.because(WOULD_BLOCK)))
     }

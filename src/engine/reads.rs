@@ -143,9 +143,10 @@ impl Engine {
     }
 
     fn finish_batch(&mut self, batch: &Batch, fetched: Fetched) {
+        self.cache.free_lane(batch);
+        self.dispatch();
         let mut answers = Vec::with_capacity(batch.keys.len());
         self.cache.settle(&mut self.keyspace(None), batch, fetched, |ticket, answer| answers.push((ticket, answer)));
-        self.dispatch();
         answers.into_iter().for_each(|(ticket, answer)| self.answer(ticket, answer));
     }
 

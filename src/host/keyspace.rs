@@ -5,12 +5,13 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
+use smallvec::SmallVec;
 
 use super::server::context;
 use super::string::{Str, bytes};
 use super::{Form, Memos, OK, Server};
 use crate::cache::{Removal, Stamp, Store};
-use crate::model::{Row, STAMP_FIELD, TableDef};
+use crate::model::{Key, Row, STAMP_FIELD, TableDef};
 use crate::reply::Reply;
 
 const END: *mut RedisModuleString = null_mut();
@@ -20,6 +21,8 @@ pub struct Keyspace {
     server: Server,
     /// In a cluster, Redis looks for every key of a command in the slot that the command was routed by.
     only_slot: Option<u16>,
+    /// The stem of the table last written, and its field names, which all rows of a batch share.
+    field_names: (Key, Vec<Str>),
 }
 
 pub enum Entry {
@@ -85,7 +88,11 @@ impl Keyspace {
     pub fn open(server: Server, db: i32, routed_by: Option<&[u8]>) -> Option<Self> {
         // SAFETY: the context is valid.
         let exists = unsafe { api!(RedisModule_SelectDb(context(), db)) } == OK;
-        exists.then(|| Self { server, only_slot: routed_by.filter(|_| server.is_cluster()).map(slot) })
+        exists.then(|| Self {
+            server,
+            only_slot: routed_by.filter(|_| server.is_cluster()).map(slot),
+            field_names: Default::default(),
+        })
     }
 
     pub fn reaches(&self, key: &[u8]) -> bool {
@@ -138,18 +145,22 @@ impl Store for Keyspace {
             return false;
         }
         let Some(hash) = Open::for_writing(&name) else { return false };
-        let mut digits = itoa::Buffer::new();
-        let values =
-            def.columns.iter().enumerate().filter_map(|(index, column)| Some((&*column.name, row.get(index)?)));
-        let pairs = [(STAMP_FIELD, digits.format(stamp.encode()).as_bytes())].into_iter().chain(values);
-        let mut fields = Vec::with_capacity(2 * def.columns.len() + 2);
-        fields.extend(pairs.flat_map(|(field, value)| [Str::new(field.as_bytes()), Str::new(value)]));
+        if self.field_names.0 != def.stem {
+            let names = [STAMP_FIELD].into_iter().chain(def.columns.iter().map(|column| &*column.name));
+            self.field_names = (def.stem.clone(), names.map(|name| Str::new(name.as_bytes())).collect());
+        }
+        let stamp = Some(Str::new(itoa::Buffer::new().format(stamp.encode()).as_bytes()));
+        let values = (0..def.columns.len()).map(|column| row.get(column).map(Str::new));
+        let values: SmallVec<[_; 32]> = [stamp].into_iter().chain(values).collect();
+        let mut fields = SmallVec::<[_; 64]>::new();
+        for (field, value) in self.field_names.1.iter().zip(&values) {
+            fields.extend(value.iter().flat_map(|value| [field.raw(), value.raw()]));
+        }
         unlink(&hash, &name);
-        // SAFETY: the key is open for writing and empty. Each format matches its arguments; `Str` is a bare pointer,
-        // so `fields` is the vector that "v" expects.
+        // SAFETY: the key is open for writing and empty. Each format matches its arguments.
         unsafe {
             for pair in fields.chunks_exact(2) {
-                api!(RedisModule_HashSet(hash.0, 0, pair[0].raw(), pair[1].raw(), END));
+                api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
             }
             api!(RedisModule_Replicate(
                 context(),

@@ -8,7 +8,6 @@ use redis_module::raw::RedisModuleString;
 use crate::error::one_line;
 
 /// A Redis string that the module owns.
-#[repr(transparent)]
 pub struct Str(*mut RedisModuleString);
 
 impl Str {
