@@ -99,6 +99,13 @@ pub struct Rules {
     pub max_row_bytes: usize,
 }
 
+impl Rules {
+    /// The most connections that one kind of work may take, so that a table that is locked in MySQL leaves some free.
+    pub fn most_lanes(&self) -> usize {
+        (self.pool_size / 2).max(1)
+    }
+}
+
 #[derive(Clone)]
 pub struct Settings {
     pub access: Access,

@@ -4,6 +4,7 @@
 
 mod feed;
 mod hits;
+mod hooks;
 mod measure;
 mod misses;
 mod stage;
@@ -13,7 +14,8 @@ use stage::Stage;
 
 type Group = fn(&mut Stage);
 
-const GROUPS: &[(&str, Group)] = &[("hits", hits::run), ("misses", misses::run), ("feed", feed::run)];
+const GROUPS: &[(&str, Group)] =
+    &[("hits", hits::run), ("misses", misses::run), ("feed", feed::run), ("hooks", hooks::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

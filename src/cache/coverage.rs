@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use crate::model::TableDef;
+use crate::model::{TableDef, TableName};
 use crate::settings::{FeedMode, Rules};
 
 /// Engines whose rows change only through this server's statements on the table itself.
-const LOCAL_ENGINES: [&str; 6] = ["InnoDB", "MyISAM", "Aria", "MEMORY", "ROCKSDB", "ARCHIVE"];
+const LOCAL_ENGINES: [&str; 5] = ["InnoDB", "MyISAM", "Aria", "ROCKSDB", "ARCHIVE"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Coverage {
     Binlog,
+    Hooks,
     /// The user has taken over reporting changes.
     Manual,
     /// No feed works, for this reason. Entries live only `max-stale-ms`.
@@ -43,26 +44,37 @@ impl Coverage {
     pub fn overall(mode: FeedMode, binlog: &BinlogState) -> Self {
         match (mode, binlog) {
             (FeedMode::Manual, _) => Self::Manual,
+            (FeedMode::Hooks, _) => Self::None(String::new()),
             (_, BinlogState::Unavailable(reason)) => Self::None(reason.clone()),
             (_, BinlogState::Followed(_)) => Self::Binlog,
         }
     }
 
+    /// The coverage before any hooks are checked.
     pub fn of(def: &TableDef, mode: FeedMode, binlog: &BinlogState) -> Self {
-        let overall = Self::overall(mode, binlog);
-        let (Self::Binlog, BinlogState::Followed(filter)) = (&overall, binlog) else { return overall };
-        if let Some(name) = def.sources().find(|name| !filter.passes(&name.database)) {
-            let database = &name.database;
-            Self::None(format!("the binlog leaves out database {database}; change binlog-do-db or binlog-ignore-db"))
-        } else if let Some(name) = &def.hidden {
-            Self::None(format!(
-                "the account cannot see the foreign keys of {name}, so cascades would go unnoticed; \
-                 grant it a privilege on the whole table, such as REFERENCES"
-            ))
-        } else if !LOCAL_ENGINES.contains(&def.engine.as_str()) {
-            Self::None(format!("the rows of a {} table can change outside this server's binlog", def.engine))
-        } else {
-            Self::Binlog
+        let is_filtered =
+            |name: &&TableName| matches!(binlog, BinlogState::Followed(filter) if !filter.passes(&name.database));
+        match (Self::overall(mode, binlog), obstacle(def), def.sources().find(is_filtered)) {
+            (Self::Manual, ..) => Self::Manual,
+            (_, Some(obstacle), _) => Self::None(obstacle),
+            (Self::Binlog, _, Some(TableName { database, .. })) => Self::None(format!(
+                "the binlog leaves out database {database}; change binlog-do-db or binlog-ignore-db"
+            )),
+            (overall, ..) => overall,
+        }
+    }
+
+    /// Whether hooks could cover a table that has this coverage without them.
+    pub fn leaves_room_for_hooks(&self, def: &TableDef, mode: FeedMode) -> bool {
+        !self.is_watched() && matches!(mode, FeedMode::Auto | FeedMode::Hooks) && obstacle(def).is_none()
+    }
+
+    /// Adds why hooks do not help either.
+    pub fn without_hooks(self, problem: &str) -> Self {
+        match self {
+            Self::None(reason) if reason.is_empty() => Self::None(format!("the hooks are not trusted: {problem}")),
+            Self::None(reason) => Self::None(format!("{reason}. Hooks would do instead, but {problem}")),
+            watched => watched,
         }
     }
 
@@ -76,6 +88,7 @@ impl Coverage {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Binlog => "binlog",
+            Self::Hooks => "hooks",
             Self::Manual => "manual",
             Self::None(_) => "none",
         }
@@ -84,4 +97,16 @@ impl Coverage {
     pub fn is_watched(&self) -> bool {
         !matches!(self, Self::None(_))
     }
+}
+
+/// Why no feed can see all of the table's changes.
+fn obstacle(def: &TableDef) -> Option<String> {
+    if let Some(name) = &def.hidden {
+        return Some(format!(
+            "the account cannot see the foreign keys of {name}, so cascades would go unnoticed; \
+             grant it a privilege on the whole table, such as REFERENCES"
+        ));
+    }
+    let is_local = LOCAL_ENGINES.contains(&def.engine.as_str());
+    (!is_local).then(|| format!("the rows of a {} table can change without any statement on it", def.engine))
 }

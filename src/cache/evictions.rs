@@ -1,7 +1,7 @@
 //! What a change drops: rows where it names them, and the whole table in doubt.
 
 use super::notices::Notice;
-use super::{Cache, Count, Coverage, Reason, Removal, Stamp, Store, Tick, spelling};
+use super::{Cache, Count, Coverage, Reason, Removal, Stamp, Store, Tick, Witness, spelling};
 use crate::model::{Key, Mark, TableId};
 
 const MOST_MASKS: usize = 50_000;
@@ -27,7 +27,13 @@ impl Cache {
     }
 
     /// Evicts a row that a client names, in any spelling. Returns whether it was cached.
-    pub fn invalidate(&mut self, store: &mut impl Store, id: TableId, key: &Key) -> bool {
+    pub fn invalidate(&mut self, store: &mut impl Store, id: TableId, key: &Key, witness: Witness) -> bool {
+        // The caller's transaction may still be open. Where the binlog is followed, it will report the commit.
+        if self.tables.get(&id).is_some_and(|table| matches!(table.coverage, Coverage::Manual | Coverage::Hooks)) {
+            let mut keys = if self.tables[&id].def.is_collated() { self.other_spellings(id, key) } else { Vec::new() };
+            keys.push(key.clone());
+            self.leave_unproven(id, &keys, true, witness);
+        }
         let Some(table) = self.tables.get_mut(&id) else { return false };
         let notice = Notice { at: self.clock.event(), mark: Mark::default() };
         table.notices.for_row(spelling::fingerprint(key), notice);

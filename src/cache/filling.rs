@@ -3,11 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::fills::{Fill, Readers};
+use foldhash::HashSet;
+
+use super::fills::Readers;
+use super::keeping::{Landed, MOST_STORED_BYTES};
 use super::notices::Vantage;
-use super::{Cache, Count, Reason, Stamp, Store, Tick, Ticket, spelling};
+use super::{Cache, Count, Reason, Store, Tick, Ticket};
 use crate::error::{Code, Error, Result};
-use crate::model::{Key, Mark, Row, STAMP_FIELD, TableDef, TableId};
+use crate::model::{Key, Mark, Row, TableDef, TableId};
 
 const MOST_QUEUED: usize = 100_000;
 const MOST_QUEUED_BYTES: usize = 32 << 20;
@@ -18,6 +21,8 @@ pub struct Batch {
     pub sent: Tick,
     pub def: Arc<TableDef>,
     pub keys: Vec<Key>,
+    /// Those of `keys` whose rows a transaction may still hold, so that the source should try to lock them first.
+    pub to_lock: Vec<Key>,
     /// Some row has a change that is not known to be visible, so the source should ask before it reads.
     pub wants_watermark: bool,
     /// Nothing else would notice DDL in time, so the source should compare the definition before it reads.
@@ -26,10 +31,11 @@ pub struct Batch {
 
 /// What became of a batch.
 pub enum Fetched {
-    /// An outcome for each key, and a watermark that held before the read.
+    /// An outcome for each key. Before the read, the watermark was `visible` and no transaction held the `free` keys.
     Rows {
         found: Vec<Result<Option<(Key, Row)>>>,
         visible: Mark,
+        free: Vec<Key>,
     },
     /// The table no longer fits its definition.
     Outdated,
@@ -82,8 +88,7 @@ impl Cache {
 
     /// The next query to send, if some table has misses and a free lane.
     pub fn next_batch(&mut self) -> Option<Batch> {
-        // A table that is locked in MySQL leaves connections for the others.
-        let most_lanes = (self.rules.pool_size * 3 / 4).max(1);
+        let most_lanes = self.rules.most_lanes();
         for _ in 0..self.waiting.len() {
             let id = self.waiting.pop_front()?;
             let table = self.tables.get_mut(&id)?;
@@ -98,6 +103,7 @@ impl Cache {
                     sent: vantage.sent,
                     def: table.def.clone(),
                     keys: flight.fills.keys().cloned().collect(),
+                    to_lock: Vec::new(),
                     wants_watermark: flight
                         .fills
                         .keys()
@@ -112,9 +118,12 @@ impl Cache {
             if table.fills.queued() > 0 {
                 self.waiting.push_back(id);
             }
-            if batch.is_some() {
-                table.stats.add(Count::Queries);
-                return batch;
+            if let Some(batch) = batch {
+                let to_lock = self.keys_to_lock(id, &batch.keys);
+                let stats = &mut self.tables.get_mut(&id)?.stats;
+                stats.add(Count::Queries);
+                to_lock.iter().for_each(|_| stats.add(Count::RowsLocked));
+                return Some(Batch { to_lock, ..batch });
             }
         }
         None
@@ -130,26 +139,34 @@ impl Cache {
     ) {
         let id = batch.table;
         let Some(table) = self.tables.get_mut(&id) else { return };
-        let (found, visible) = match fetched {
-            Fetched::Rows { found, visible } => {
+        let (found, visible, free) = match fetched {
+            Fetched::Rows { found, visible, free } => {
                 if batch.wants_recheck {
                     table.checked = table.checked.max(batch.sent);
                 }
-                (found, visible)
+                (found, visible, free)
             }
             Fetched::Outdated => return self.forget(id, Reason::Ddl),
             Fetched::Failed(error) => {
                 table.stats.add(Count::QueryErrors);
-                (vec![Err(error); batch.keys.len()], Mark::default())
+                (vec![Err(error); batch.keys.len()], Mark::default(), Vec::new())
             }
         };
         let Some(flight) = table.fills.land(batch.sent) else { return };
         self.raise_watermark(visible);
         let vantage = Vantage { sent: batch.sent, visible: visible.max(flight.vantage.visible) };
+        let (free, mut room): (HashSet<Key>, _) = (free.into_iter().collect(), MOST_STORED_BYTES);
         for ((key, fill), outcome) in flight.fills.into_iter().zip(found) {
             let outcome = outcome.map(|found| found.map(Rc::new));
             // An error goes to everyone, so that failures do not multiply into retries.
-            let suits_late = outcome.as_ref().map_or(true, |found| self.keep(store, id, &key, &fill, found, vantage));
+            let suits_late = outcome.as_ref().map_or(true, |found| {
+                let result = Landed { table: id, asked: &key, found: found.as_deref(), vantage };
+                let is_current = self.is_current(&result, free.contains(&key)) && store.is_primary();
+                if is_current && !fill.is_superseded {
+                    self.keep(store, &result, fill.early.wants_fresh, &mut room);
+                }
+                is_current
+            });
             fill.early.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));
             if suits_late {
                 fill.late.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));
@@ -157,61 +174,5 @@ impl Cache {
                 self.enqueue(id, key, fill.late);
             }
         }
-    }
-
-    /// Stores one result if it is proven current. Returns whether it is.
-    fn keep(
-        &mut self,
-        store: &mut impl Store,
-        id: TableId,
-        asked: &Key,
-        fill: &Fill,
-        found: &Option<Rc<(Key, Row)>>,
-        vantage: Vantage,
-    ) -> bool {
-        let Some(table) = self.tables.get_mut(&id) else { return false };
-        let (def, now) = (&table.def, self.clock.now());
-        let stamp = Stamp { sent: vantage.sent, is_watched: table.coverage.is_watched() };
-        let is_overtaken = match found.as_deref() {
-            Some((own, _)) => table.notices.overtake_row(def, own, vantage),
-            None => table.notices.overtake_absence(def, asked, vantage),
-        };
-        if is_overtaken || table.doubt(stamp, self.binlog_current, now) >= self.rules.max_stale {
-            table.stats.add(Count::FillsCancelled);
-            return false;
-        }
-        if !store.is_primary() {
-            return false;
-        }
-        if fill.is_superseded {
-            return true;
-        }
-        let Some((own, row)) = found.as_deref() else {
-            if fill.early.wants_fresh {
-                self.remove_spellings(store, id, asked);
-            }
-            if !self.rules.negative_ttl.is_zero() {
-                self.absences.put(spelling::identity(asked), stamp);
-            }
-            return true;
-        };
-        table.fills.saw_row_of(row.size());
-        let fits =
-            row.size() <= self.rules.max_row_bytes && def.columns.iter().all(|column| column.name != STAMP_FIELD);
-        // Shortened at random, so that rows loaded together do not expire together.
-        let life = table.coverage.lifetime(&self.rules).map(|life| life.mul_f64(1.0 - fastrand::f64() / 10.0));
-        let is_stored = fits && store.put(def, own, row, stamp, life);
-        table.has_entries |= is_stored;
-        table.stats.add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
-        // A FRESH read may have found a change that no notice reported. What it contradicts must go.
-        if fill.early.wants_fresh {
-            self.absences.pop(&spelling::identity(asked));
-            self.absences.pop(&spelling::identity(own));
-            if !is_stored {
-                self.remove(store, id, own);
-            }
-        }
-        self.learn_spelling(id, asked, own);
-        true
     }
 }

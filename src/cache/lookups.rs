@@ -91,14 +91,15 @@ impl Cache {
         }
     }
 
+    pub(super) fn own_spelling(&self, id: TableId, key: &[u8]) -> Option<&Key> {
+        if self.aliases.is_empty() { None } else { self.aliases.peek(&(id, Alias::Spelling(spelling::identity(key)))) }
+    }
+
     /// Keys under which the row that `key` finds may be stored, as far as is known.
     pub(super) fn other_spellings(&self, id: TableId, key: &[u8]) -> Vec<Key> {
         let folded = spelling::folded(&self.tables[&id].def, key);
-        let names = [
-            Some(Alias::Spelling(spelling::identity(key))),
-            folded.as_ref().map(|folded| Alias::Folded(spelling::identity(folded))),
-        ];
-        let known = names.into_iter().flatten().filter_map(|alias| self.aliases.peek(&(id, alias)).cloned());
-        known.chain(folded).collect()
+        let by_fold =
+            folded.as_ref().and_then(|folded| self.aliases.peek(&(id, Alias::Folded(spelling::identity(folded)))));
+        self.own_spelling(id, key).into_iter().chain(by_fold).cloned().chain(folded).collect()
     }
 }

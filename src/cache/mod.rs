@@ -2,11 +2,13 @@
 //!
 //! The cache is a state machine with no threads and no Redis or MySQL types. Redis's main thread owns it.
 
+mod announced;
 mod clock;
 mod coverage;
 mod evictions;
 mod filling;
 mod fills;
+mod keeping;
 mod lookups;
 mod notices;
 mod spelling;
@@ -15,6 +17,7 @@ mod store;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unproven;
 
 use std::collections::VecDeque;
 use std::num::NonZero;
@@ -34,6 +37,8 @@ pub use self::spelling::fingerprint;
 pub use self::stats::{Count, Reason, Stats};
 pub use self::store::{Removal, Store};
 pub use self::table::Table;
+use self::unproven::Unproven;
+pub use self::unproven::Witness;
 use crate::model::{Key, Mark, TableDef, TableId};
 use crate::settings::Rules;
 
@@ -47,6 +52,9 @@ pub struct Cache {
     pub binlog_current: Tick,
     /// Every logged transaction up to this one is visible to new reads.
     visible: Mark,
+    unproven: Unproven,
+    /// Transactions that sent notices before the first tick are over, as was learnt at the second.
+    ended: (Tick, Tick),
     clock: Clock,
     tables: HashMap<TableId, Table>,
     labels: HashMap<Box<[u8]>, TableId>,
@@ -76,6 +84,8 @@ impl Cache {
             binlog,
             binlog_current: Tick::default(),
             visible: Mark::default(),
+            unproven: Unproven::default(),
+            ended: Default::default(),
             clock: Clock::default(),
             tables: HashMap::default(),
             labels: HashMap::default(),
@@ -121,7 +131,8 @@ impl Cache {
         let (id, now) = (TableId(self.last_id), self.clock.event());
         let coverage = Coverage::of(&def, self.rules.feed, &self.binlog);
         self.labels.insert(def.label.as_bytes().into(), id);
-        let mut table = Table::new(def, coverage, asked, now);
+        let may_use_hooks = coverage.leaves_room_for_hooks(&def, self.rules.feed);
+        let mut table = Table::new(def, coverage, may_use_hooks, asked, now);
         table.notices.for_table(Notice { at: now, mark: watch(id) });
         self.tables.insert(id, table);
         id

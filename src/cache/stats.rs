@@ -20,6 +20,8 @@ pub enum Count {
     /// Rows that were too large, or that Redis could not take just then.
     FillsSkipped,
     RowsEvicted,
+    /// Ids that were share-locked to prove that a notice's transaction had ended.
+    RowsLocked,
 }
 
 /// Why more than single rows were dropped.
@@ -32,6 +34,8 @@ pub enum Reason {
     Ddl,
     Statement,
     Cascade,
+    Hook,
+    LostNotice,
     Xa,
     Undecodable,
     UnknownEvent,

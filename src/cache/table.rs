@@ -7,12 +7,13 @@ use foldhash::HashMap;
 
 use super::fills::Fills;
 use super::notices::Notices;
-use super::{Coverage, Stamp, Stats, Tick, spelling};
+use super::{Coverage, Stamp, Stats, Tick, spelling, unproven};
 use crate::model::TableDef;
 
 pub struct Table {
     pub def: Arc<TableDef>,
     pub coverage: Coverage,
+    pub may_use_hooks: bool,
     pub stats: Stats,
     /// Entries read before this are dead. Raising it drops the whole table in constant time.
     pub(super) floor: Tick,
@@ -22,14 +23,35 @@ pub struct Table {
     pub(super) has_entries: bool,
     /// When the definition was last known to be right.
     pub(super) checked: Tick,
+    /// When a probe last found the hooks working.
+    pub hooks_current: Tick,
+    /// Whether triggers report its changes, before they commit.
+    pub(super) is_announced: bool,
+    /// Its name, as `Unproven` knows it.
+    pub(super) name_print: u64,
     pub(super) notices: Notices,
     pub(super) fills: Fills,
 }
 
 impl Table {
-    pub(super) fn new(def: Arc<TableDef>, coverage: Coverage, checked: Tick, now: Tick) -> Self {
-        let (stats, masks, notices, fills) = Default::default();
-        Self { def, coverage, stats, floor: now, masks, has_entries: false, checked, notices, fills }
+    pub(super) fn new(def: Arc<TableDef>, coverage: Coverage, may_use_hooks: bool, checked: Tick, now: Tick) -> Self {
+        let (stats, masks, notices, fills, hooks_current) = Default::default();
+        let name_print = unproven::print_of(&def.name);
+        Self {
+            def,
+            coverage,
+            may_use_hooks,
+            hooks_current,
+            is_announced: false,
+            name_print,
+            stats,
+            floor: now,
+            masks,
+            has_entries: false,
+            checked,
+            notices,
+            fills,
+        }
     }
 
     /// Whether nothing has dropped the entry since it was read.
@@ -44,6 +66,7 @@ impl Table {
         match self.coverage {
             Coverage::Manual if stamp.is_watched => Duration::ZERO,
             Coverage::Binlog if stamp.is_watched => now.since(stamp.sent.max(binlog_current)),
+            Coverage::Hooks if stamp.is_watched => now.since(stamp.sent.max(self.hooks_current)),
             _ => now.since(stamp.sent),
         }
     }

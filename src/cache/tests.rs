@@ -165,7 +165,7 @@ impl World {
                 self.logged_versions[row] += 1;
                 (self.visible_versions[row], self.owed[row]) = (self.logged_versions[row], self.logged_versions[row]);
                 let key = self.key(row, spelling);
-                self.cache.invalidate(&mut self.store, self.table, &key);
+                self.cache.invalidate(&mut self.store, self.table, &key, Witness::Client);
             }
             Step::Watermark => self.cache.raise_watermark(Mark(self.revealed as u64)),
             Step::Send => self.sent.extend(self.cache.next_batch()),
@@ -215,7 +215,7 @@ impl World {
             Ok(exists(version).then(|| (self.key(index, 0), row)))
         });
         let visible = Mark(if batch.wants_watermark { self.revealed as u64 } else { 0 });
-        Fetched::Rows { found: found.collect(), visible }
+        Fetched::Rows { found: found.collect(), visible, free: batch.to_lock.clone() }
     }
 
     fn land(&mut self, batch: &Batch, fetched: Fetched) {

@@ -1,7 +1,9 @@
 //! INVALIDATE and FLUSH.
 
+use std::time::Duration;
+
 use super::ids;
-use crate::cache::Reason;
+use crate::cache::{Reason, Witness};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result};
 use crate::host::{Permission, Server, Waker};
@@ -10,12 +12,19 @@ use crate::reply::Reply;
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     check_primary()?;
     ids::check_size(call.arguments)?;
+    let is_plugin = call.client.is_some_and(|client| engine.plugins.includes(client.id()));
+    // A writer in MySQL holds its row locks until the plug-in has its answer.
+    let (call, witness) =
+        if is_plugin { (&call.without_blocking(), Witness::Trigger) } else { (call, Witness::Client) };
     let outcome = engine.on_table(call, |engine, table, def| {
         let keys = ids::all(def, &call.arguments[2..])?;
         keys.iter().try_for_each(|key| call.authorize(key, Permission::Write))?;
         let mut keyspace = engine.keyspace(Some(call));
-        Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key)).count()))
+        Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key, witness)).count()))
     });
+    if let (Err(Halt::Load(name)), true) = (&outcome, is_plugin) {
+        engine.cache.doubt_unloaded(name, Duration::ZERO);
+    }
     unless_nothing_is_cached(call, outcome, Reply::Integer(0))
 }
 

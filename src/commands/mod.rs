@@ -1,6 +1,7 @@
 //! The commands: their metadata here, and in the submodules how each reads its arguments and shapes its reply.
 
 mod evict;
+mod hooks;
 mod ids;
 mod read;
 mod status;
@@ -92,7 +93,31 @@ pub static ALL: &[(Command, Handler)] = &[
             tips: ALL_SHARDS,
             ..NO_ROW
         },
-        |engine, _| engine.sync(),
+        Engine::sync,
+    ),
+    (
+        Command {
+            name: "mycache.hooks",
+            summary: "Prints the SQL script that installs or drops the triggers for a table, or with * for every table",
+            complexity: "O(N) where N is the number of tables",
+            categories: "admin",
+            arity: -2,
+            arguments: &[TABLE, Optional(&Flag("DROP"))],
+            ..NO_ROW
+        },
+        hooks::hooks,
+    ),
+    (
+        Command {
+            name: "mycache.notice",
+            summary: "Sent by the MySQL plug-in, to report changes and its own state",
+            flags: "allow-loading allow-stale deny-script",
+            categories: "write dangerous",
+            arity: -4,
+            arguments: &[Text("kind"), Repeated(&Text("detail"))],
+            ..NO_ROW
+        },
+        hooks::notice,
     ),
     (
         Command {

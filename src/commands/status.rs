@@ -6,6 +6,7 @@ use crate::cache::{Count, Coverage, Stats, Table, Tick};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Error};
 use crate::reply::Reply;
+use crate::settings::FeedMode;
 
 type Fields = Vec<(&'static str, Reply)>;
 
@@ -21,10 +22,22 @@ pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 
 pub fn overview(engine: &Engine) -> Fields {
     let (cache, location) = (&engine.cache, engine.location());
-    let coverage = Coverage::overall(cache.rules.feed, &cache.binlog);
+    let has_hooks =
+        cache.rules.feed == FeedMode::Hooks || cache.tables().any(|(_, table)| table.coverage == Coverage::Hooks);
+    let coverage = match Coverage::overall(cache.rules.feed, &cache.binlog) {
+        Coverage::None(_) if has_hooks => Coverage::Hooks,
+        overall => overall,
+    };
     let has_unwatched = cache.tables().any(|(_, table)| !table.coverage.is_watched());
-    let is_behind = coverage == Coverage::Binlog
-        && (engine.health.feed_error.is_some() || lag(engine).is_some_and(|lag| lag >= cache.rules.max_stale));
+    let is_interrupted = coverage == Coverage::Binlog && engine.health.feed_error.is_some();
+    let hooked = cache.tables().filter(|(_, table)| table.coverage == Coverage::Hooks);
+    let current = if coverage == Coverage::Hooks {
+        hooked.map(|(_, table)| table.hooks_current).min()
+    } else {
+        Some(cache.binlog_current)
+    };
+    let lag = current.and_then(|current| lag(engine, current));
+    let is_behind = is_interrupted || lag.is_some_and(|lag| lag >= cache.rules.max_stale);
     let health = match engine.health.is_up {
         _ if location.is_none() => "unconfigured",
         None => "starting",
@@ -40,13 +53,14 @@ pub fn overview(engine: &Engine) -> Fields {
         ("mysql", location.map_or(Reply::Nil, Reply::text)),
         ("feed", Reply::text(cache.rules.feed.to_string())),
     ];
-    fields.extend(of_coverage(engine, &coverage));
+    fields.extend(of_coverage(engine, &coverage, lag));
     fields.extend([
         ("tables", Reply::count(cache.tables().count())),
         ("jobs", Reply::count(engine.jobs())),
         ("waiting_calls", Reply::count(engine.waiting_calls())),
         ("queued_ids", Reply::count(cache.tables().map(|(_, table)| table.queued()).sum::<usize>())),
         ("remembered_absences", Reply::count(cache.absences())),
+        ("lost_notices", Reply::count(engine.plugins.lost_notices)),
         ("sweeping", Reply::count(engine.is_sweeping())),
     ]);
     fields.extend(of_stats(&cache.total_stats()));
@@ -60,16 +74,18 @@ fn of_table(engine: &Engine, table: &Table) -> Fields {
         ("key", Reply::Array(table.def.key_names().into_iter().map(Reply::text).collect())),
         ("columns", Reply::count(table.def.columns.len())),
     ];
-    fields.extend(of_coverage(engine, &table.coverage));
+    let current = if table.coverage == Coverage::Hooks { table.hooks_current } else { engine.cache.binlog_current };
+    fields.extend(of_coverage(engine, &table.coverage, lag(engine, current)));
     fields.push(("queued_ids", Reply::count(table.queued())));
     fields.extend(of_stats(&table.stats));
     fields
 }
 
-fn of_coverage(engine: &Engine, coverage: &Coverage) -> Fields {
+fn of_coverage(engine: &Engine, coverage: &Coverage, lag: Option<Duration>) -> Fields {
     let cache = &engine.cache;
     let lifetime = coverage.lifetime(&cache.rules).map_or(0, |lifetime| lifetime.as_millis());
-    let lag = lag(engine).filter(|_| *coverage == Coverage::Binlog).map(|lag| Reply::count(lag.as_millis()));
+    let lag =
+        lag.filter(|_| matches!(coverage, Coverage::Binlog | Coverage::Hooks)).map(|lag| Reply::count(lag.as_millis()));
     vec![
         ("mode", Reply::text(coverage.name())),
         ("reason", if let Coverage::None(reason) = coverage { Reply::text(reason) } else { Reply::Nil }),
@@ -79,8 +95,7 @@ fn of_coverage(engine: &Engine, coverage: &Coverage) -> Fields {
 }
 
 /// How long ago the cache was last proven current.
-fn lag(engine: &Engine) -> Option<Duration> {
-    let current = engine.cache.binlog_current;
+fn lag(engine: &Engine, current: Tick) -> Option<Duration> {
     (current != Tick::default()).then(|| engine.cache.now().since(current))
 }
 

@@ -10,12 +10,13 @@ use crate::feed::Feed;
 use crate::host::{Server, Waker};
 use crate::model::Scope;
 use crate::settings::{FeedMode, Rules, Settings};
+use crate::source::schema::Blueprint;
 use crate::source::{Connector, Pool, Session, Workers};
 
 type Completion = Box<dyn FnOnce(&mut Engine) + Send>;
 
 pub struct Backend {
-    pub scope: Arc<Scope>,
+    pub blueprint: Arc<Blueprint>,
     pub connector: Arc<Connector>,
     /// The connector's epoch that the cache's content comes from.
     epoch: u64,
@@ -29,21 +30,26 @@ pub struct Backend {
 impl Backend {
     pub fn new(settings: &Settings) -> Option<Self> {
         let address = settings.access.address.clone()?;
-        let scope = Arc::new(Scope::new(&address.database, &settings.tables));
+        let scope = Scope::new(&address.database, &settings.tables);
+        let blueprint = Arc::new(Blueprint { scope, prefix: settings.place.prefix.clone() });
         let connector = Arc::new(Connector::new(settings.access.clone(), address));
         let pool = new_pool(&connector, &settings.rules);
-        let follows = settings.rules.feed != FeedMode::Manual && !Server::now().is_replica();
+        let follows = matches!(settings.rules.feed, FeedMode::Auto | FeedMode::Binlog) && !Server::now().is_replica();
         let feed = follows.then(|| Feed::follow_binlog(connector.clone(), settings.rules.max_stale, Waker::wake));
         let feed = feed.and_then(|feed| feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok());
-        Some(Self { scope, connector, epoch: 1, feed, pool, jobs: 0, completions: channel() })
+        Some(Self { blueprint, connector, epoch: 1, feed, pool, jobs: 0, completions: channel() })
     }
 
     pub fn adjust(&mut self, old: &Rules, new: &Rules, workers: &Workers) {
         self.feed.iter().for_each(|feed| feed.set_max_stale(new.max_stale));
         if (old.pool_size, old.timeout) != (new.pool_size, new.timeout) {
-            let old = std::mem::replace(&mut self.pool, new_pool(&self.connector, new));
-            workers.run(move || drop(old));
+            self.renew_pool(new, workers);
         }
+    }
+
+    pub fn renew_pool(&mut self, rules: &Rules, workers: &Workers) {
+        let old = std::mem::replace(&mut self.pool, new_pool(&self.connector, rules));
+        workers.run(move || drop(old));
     }
 
     /// Closing connections writes to the network, so a worker does it.
@@ -59,6 +65,10 @@ fn new_pool(connector: &Arc<Connector>, rules: &Rules) -> Arc<Pool> {
 impl Engine {
     pub(super) fn backend(&self) -> Result<&Backend> {
         self.backend.as_ref().ok_or_else(|| Code::MysqlDown.because("mycache.url is not set"))
+    }
+
+    pub fn blueprint(&self) -> Result<Arc<Blueprint>> {
+        Ok(self.backend()?.blueprint.clone())
     }
 
     pub(super) fn feed(&self) -> Option<&Feed> {

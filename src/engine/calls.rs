@@ -14,14 +14,16 @@ use crate::error::{Code, Error};
 use crate::host::{Blocked, Client, Permission, User, Waker};
 use crate::model::TableName;
 use crate::reply::Reply;
+use crate::source::Session;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
 const MOST_UNATTENDED: usize = 20_000;
-/// SYNC may take this many times `timeout-ms`.
-const SYNC_PATIENCE: u32 = 10;
+/// SYNC and HOOKS may take this many times `timeout-ms`.
+const PATIENCE: u32 = 10;
 const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
     a missing row is being fetched, so a retry will find it";
 
+pub type Job = Box<dyn FnMut(&mut Session) -> Result<String, Error> + Send>;
 pub type Handler = fn(&mut Engine, &Call) -> Result<Reply, Halt>;
 
 pub struct Call<'a> {
@@ -31,11 +33,16 @@ pub struct Call<'a> {
     pub client: Option<&'a Client>,
     pub(super) user: &'a User,
     pub(super) arrived: Tick,
+    may_block: bool,
 }
 
 impl Call<'_> {
     pub fn may_block(&self) -> bool {
-        self.client.is_none_or(Client::may_block)
+        self.may_block
+    }
+
+    pub fn without_blocking(&self) -> Self {
+        Self { may_block: false, ..*self }
     }
 
     pub fn authorize(&self, key: &[u8], permission: Permission) -> Result<(), Error> {
@@ -50,6 +57,10 @@ pub enum Halt {
     Read(Box<Read>),
     /// Waits for the feed to answer this probe request.
     Sync(u64),
+    /// Runs again after the next probe of the hooks.
+    HookProbe,
+    /// The reply is the text that a worker gets from this.
+    Job(Job),
 }
 
 impl From<Error> for Halt {
@@ -82,6 +93,7 @@ pub(super) struct Calls {
     waiting: HashMap<u64, Waiting>,
     last_id: u64,
     to_retry: Vec<u64>,
+    jobs: VecDeque<(u64, Job)>,
     /// Each waiting SYNC's probe request and call, in the order of the requests.
     syncs: VecDeque<(u64, u64)>,
 }
@@ -107,6 +119,10 @@ impl Calls {
 
     pub fn retry(&mut self, ids: impl IntoIterator<Item = u64>) {
         self.to_retry.extend(ids);
+    }
+
+    pub fn has_retries(&self) -> bool {
+        !self.to_retry.is_empty()
     }
 
     pub fn retry_all(&mut self) {
@@ -135,7 +151,10 @@ impl Engine {
     pub fn run(&mut self, client: &Client, arguments: &[&[u8]], handler: Handler) -> Option<Reply> {
         self.start();
         let (user, arrived) = (client.user(), self.cache.now());
-        let halt = match handler(self, &Call { arguments, client: Some(client), user: &user, arrived }) {
+        let halt = match handler(
+            self,
+            &Call { arguments, client: Some(client), user: &user, arrived, may_block: client.may_block() },
+        ) {
             Ok(reply) => return Some(reply),
             Err(Halt::Fail(error)) => return Some(Reply::Error(error)),
             Err(halt) => halt,
@@ -153,19 +172,32 @@ impl Engine {
     fn park(&mut self, mut call: Waiting, halt: Halt) {
         self.calls.last_id += 1;
         let id = self.calls.last_id;
+        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Job(_)) {
+            if call.blocked.is_none() {
+                return;
+            }
+            call.deadline = call.arrived.after(self.settings.rules.timeout * PATIENCE);
+        }
         match halt {
             Halt::Fail(error) => return call.answer(Reply::Error(error)),
             Halt::Load(name) => self.loads.want(name, id, call.deadline),
-            Halt::Sync(request) => {
-                call.deadline = call.arrived.after(self.settings.rules.timeout * SYNC_PATIENCE);
-                self.calls.syncs.push_back((request, id));
-            }
+            Halt::Sync(request) => self.calls.syncs.push_back((request, id)),
+            Halt::HookProbe => self.hooks.await_probe([id]),
+            Halt::Job(job) => self.calls.jobs.push_back((id, job)),
             Halt::Read(read) => {
                 self.want_rows(&read, id, call.deadline);
                 call.read = Some(read);
             }
         }
         self.calls.waiting.insert(id, call);
+    }
+
+    pub(super) fn start_job(&mut self) -> bool {
+        let Some((id, job)) = self.calls.jobs.pop_front() else { return false };
+        if self.calls.waiting.contains_key(&id) {
+            self.submit(job, move |engine, text| engine.calls.finish(id, text.map_or_else(Reply::Error, Reply::text)));
+        }
+        true
     }
 
     pub(super) fn retry_calls(&mut self) {
@@ -176,7 +208,7 @@ impl Engine {
             let arguments: Vec<&[u8]> = call.arguments.iter().map(|argument| &**argument).collect();
             match (call.handler)(
                 self,
-                &Call { arguments: &arguments, client: None, user: &call.user, arrived: call.arrived },
+                &Call { arguments: &arguments, client: None, user: &call.user, arrived: call.arrived, may_block: true },
             ) {
                 Ok(reply) => call.answer(reply),
                 Err(halt) => self.park(call, halt),

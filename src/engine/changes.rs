@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Engine, Halt};
+use super::{Call, Engine, Halt};
 use crate::cache::{BinlogState, Reason, Tick};
-use crate::feed::{Change, Visibility};
+use crate::feed::{Change, Extent, Visibility};
 use crate::reply::Reply;
 
 impl Engine {
@@ -31,7 +31,13 @@ impl Engine {
                 let tables = table.map_or_else(|| self.cache.followed_ids(), |table| vec![table]);
                 tables.into_iter().for_each(|table| self.cache.drop_table(table, mark, reason));
             }
-            Change::Definitions(extent, reason) => self.forget_tables(move |name| extent.covers(name), reason),
+            Change::Definitions(extent, reason) => {
+                // This may be a change of grants, and a connection keeps those of its default database.
+                if let Some(backend) = self.backend.as_mut().filter(|_| extent == Extent::Everything) {
+                    backend.renew_pool(&self.settings.rules, &self.workers);
+                }
+                self.forget_tables(move |name| extent.covers(name), reason);
+            }
             Change::Visible(mark) => self.cache.raise_watermark(mark),
             Change::Current { as_of, request } => {
                 self.cache.binlog_current = self.cache.binlog_current.max(as_of);
@@ -51,8 +57,11 @@ impl Engine {
     }
 
     /// Succeeds once reads show everything that MySQL had committed before the call.
-    pub fn sync(&mut self) -> Result<Reply, Halt> {
+    pub fn sync(&mut self, call: &Call) -> Result<Reply, Halt> {
         self.backend()?;
+        if self.hooks.probed < call.arrived && self.hook_candidates().next().is_some() {
+            return Err(Halt::HookProbe);
+        }
         self.cache.drop_unwatched();
         self.sweep_now();
         match self.feed().filter(|_| self.visibility.is_some()) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::cache::{Coverage, Table, Tick};
 use crate::error::{Code, Error};
-use crate::settings::Rules;
+use crate::model::TableId;
 
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -25,7 +25,9 @@ pub struct Health {
 
 impl Health {
     pub(super) fn record(&mut self, error: Option<&Error>) {
-        let outage = error.filter(|error| error.is_outage());
+        // A server that reports a timeout itself is up, and only one table may be locked.
+        let outage =
+            error.filter(|error| error.code == Code::MysqlDown || (error.is_outage() && error.number.is_none()));
         match (self.is_up, outage) {
             (None | Some(true), Some(error)) => log::warn!("misses fail until MySQL answers again: {error}"),
             (None | Some(false), None) => log::info!("MySQL answers"),
@@ -52,18 +54,18 @@ impl Health {
         }
         self.feed_error = error;
     }
-
-    pub(super) fn record_coverage(&mut self, table: &Table, rules: &Rules) {
-        if let Coverage::None(reason) = &table.coverage
-            && self.reported.insert(reason.clone())
-        {
-            let (label, bound) = (&table.def.label, rules.max_stale.as_millis());
-            log::warn!("rows of {label}, and of any table for which the same holds, live only {bound} ms: {reason}");
-        }
-    }
 }
 
 impl Engine {
+    /// Logs why a table has no feed, once for each reason.
+    pub(super) fn report_coverage(&mut self, id: TableId) {
+        if let Some(Table { def, coverage: Coverage::None(reason), .. }) = self.cache.table(id)
+            && self.health.reported.insert(reason.clone())
+        {
+            log::warn!("rows of {} live only {} ms: {reason}", def.label, self.cache.rules.max_stale.as_millis());
+        }
+    }
+
     /// Tries MySQL while it is not known to be up, so that STATUS is right without any reads.
     pub(super) fn check_health(&mut self) {
         let is_in_doubt = self.health.is_up != Some(true) || self.health.is_suspect;

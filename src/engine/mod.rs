@@ -6,6 +6,7 @@ mod backend;
 mod calls;
 mod changes;
 mod health;
+mod hooks;
 mod json;
 mod reads;
 mod sweeper;
@@ -19,12 +20,14 @@ use self::backend::Backend;
 use self::calls::Calls;
 pub use self::calls::{Call, Halt, Handler};
 pub use self::health::Health;
+pub use self::hooks::Report;
+use self::hooks::{Hooks, Plugins};
 pub use self::reads::{Quantity, Request};
 use self::sweeper::Sweeper;
 use self::tables::Loads;
 pub use self::view::View;
 use crate::cache::{BinlogState, Cache, Reason, Tick};
-use crate::feed::Visibility;
+use crate::feed::{Visibility, probe_interval};
 use crate::host::{self, Gil, Keyspace, Memos, Server, ServerEvent, Waker};
 use crate::model::{Mark, key};
 use crate::settings::Settings;
@@ -53,6 +56,8 @@ pub struct Engine {
     workers: Workers,
     calls: Calls,
     loads: Loads,
+    hooks: Hooks,
+    pub plugins: Plugins,
     sweeper: Sweeper,
     tidied: Tick,
 }
@@ -71,6 +76,8 @@ impl Engine {
             workers: Workers::default(),
             calls: Calls::default(),
             loads: Loads::default(),
+            hooks: Hooks::default(),
+            plugins: Plugins::default(),
             sweeper: Sweeper::default(),
             tidied: Tick::default(),
         }));
@@ -120,7 +127,7 @@ impl Engine {
         self.visibility = None;
         self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
         self.cache.request_sweep();
-        self.loads = Loads::default();
+        (self.loads, self.hooks) = Default::default();
         self.calls.retry_all();
         Waker::wake();
     }
@@ -136,7 +143,8 @@ impl Engine {
             // Loading a dump also raises events before the engine has started.
             _ if !self.is_started => return,
             ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
-            ServerEvent::DataReplaced | ServerEvent::Flushed => self.cache.ids(),
+            ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => return,
+            ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => self.cache.ids(),
             ServerEvent::KeyArrived(key) => {
                 let Some(label) = key::label(&self.settings.place.prefix, key) else { return };
                 self.cache.table_id(&label).into_iter().collect()
@@ -161,22 +169,28 @@ impl Engine {
         }
         self.retry_calls();
         self.dispatch();
+        if self.calls.has_retries() {
+            Waker::wake();
+        }
         self.sweep();
     }
 
     fn dispatch(&mut self) {
-        while self.has_free_connection() && (self.start_load() || self.start_batch()) {}
+        while self.has_free_connection()
+            && (self.start_hook_probe() || self.start_load() || self.start_job() || self.start_batch())
+        {}
     }
 
     fn on_tick() {
-        let is_busy = Self::with(|engine| {
+        let next = Self::with(|engine| {
             engine.start();
             engine.expire_calls();
             engine.pump();
             engine.tidy();
-            !engine.calls.is_empty() || engine.sweeper.is_busy()
+            let is_busy = !engine.calls.is_empty() || engine.sweeper.is_busy();
+            if is_busy { BUSY_TICK } else { IDLE_TICK.min(probe_interval(engine.settings.rules.max_stale) / 2) }
         });
-        host::set_timer(if is_busy == Some(true) { BUSY_TICK } else { IDLE_TICK }, Self::on_tick);
+        host::set_timer(next.unwrap_or(IDLE_TICK), Self::on_tick);
     }
 
     fn tidy(&mut self) {
@@ -184,6 +198,7 @@ impl Engine {
             self.tidied = Tick::now();
             self.cache.tidy();
             self.check_health();
+            self.list_writers();
             Memos::age(MEMOS_AGED_PER_TIDY);
         }
     }

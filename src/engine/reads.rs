@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
 use crate::model::{Key, Mark, TableDef, TableId};
 use crate::reply::Reply;
-use crate::source::{Session, rows, schema};
+use crate::source::{Session, locks, rows, schema};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -121,13 +121,13 @@ impl Engine {
     }
 
     pub(super) fn start_batch(&mut self) -> bool {
-        let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
+        let Ok(blueprint) = self.blueprint() else { return false };
         let Some(batch) = self.cache.next_batch().map(Arc::new) else { return false };
-        let (sent, prefix) = (batch.clone(), batch.wants_recheck.then(|| self.settings.place.prefix.clone()));
+        let sent = batch.clone();
         let visibility = self.visibility.clone().filter(|_| batch.wants_watermark);
         let fetch = move |session: &mut Session| {
-            if let Some(prefix) = &prefix {
-                match schema::load(session, &scope, prefix, &sent.def.name) {
+            if sent.wants_recheck {
+                match schema::load(session, &blueprint, &sent.def.name) {
                     Ok(def) if def == *sent.def => {}
                     Err(error) if error.is_outage() => return Err(error),
                     _ => return Ok(Fetched::Outdated),
@@ -135,8 +135,12 @@ impl Engine {
             }
             let visible =
                 visibility.as_ref().map_or(Ok(Mark::default()), |visibility| visibility.watermark(session))?;
-            Ok(rows::fetch(session, &sent.def, &sent.keys)?
-                .map_or(Fetched::Outdated, |found| Fetched::Rows { found, visible }))
+            let free = locks::free_keys(session, &sent.def, &sent.to_lock)?;
+            Ok(rows::fetch(session, &sent.def, &sent.keys)?.map_or(Fetched::Outdated, |found| Fetched::Rows {
+                found,
+                visible,
+                free,
+            }))
         };
         self.submit(fetch, move |engine, fetched| engine.finish_batch(&batch, fetched.unwrap_or_else(Fetched::Failed)));
         true

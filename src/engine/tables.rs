@@ -12,12 +12,11 @@ use lru::LruCache;
 use super::{Call, Engine, Halt};
 use crate::cache::{Reason, Tick};
 use crate::error::{Code, Error, Result};
-use crate::model::{Mark, TableDef, TableId, TableName};
+use crate::model::{Mark, Scope, TableDef, TableId, TableName};
 use crate::reply::Reply;
 use crate::source::schema;
 
 const MOST_QUEUED: usize = 10_000;
-const MOST_RUNNING: usize = 2;
 const MOST_REMEMBERED: NonZero<usize> = NonZero::new(2048).unwrap();
 const REFUSAL_LIFE: Duration = Duration::from_secs(1);
 
@@ -62,8 +61,8 @@ impl Loads {
         load.deadline = load.deadline.max(deadline);
     }
 
-    fn next(&mut self, now: Tick) -> Option<TableName> {
-        while self.running.len() < MOST_RUNNING {
+    fn next(&mut self, now: Tick, most_running: usize) -> Option<TableName> {
+        while self.running.len() < most_running {
             let index = self.order.iter().position(|name| !self.running.contains_key(name))?;
             let name = self.order.remove(index)?;
             if let Some(load) = self.queued.remove(&name).filter(|load| load.deadline > now) {
@@ -102,10 +101,9 @@ impl Engine {
         if let Some(id) = self.cache.table_id(spelled).or_else(by_other_spelling) {
             return Ok(id);
         }
-        let scope = &self.backend()?.scope;
+        let scope = &self.backend()?.blueprint.scope;
         let name = scope.resolve(spelled)?;
-        let label =
-            if self.loads.folds_names { scope.lowercase().label(&name.lowercase()) } else { scope.label(&name) };
+        let label = self.label_of(scope, &name);
         if let Some(id) = self.cache.table_id(label.as_bytes()) {
             self.loads.labels.put(spelled.into(), label);
             return Ok(id);
@@ -121,13 +119,25 @@ impl Engine {
         }
     }
 
+    fn label_of(&self, scope: &Scope, name: &TableName) -> String {
+        if self.loads.folds_names { scope.lowercase().label(&name.lowercase()) } else { scope.label(name) }
+    }
+
+    pub fn loaded_table(&self, name: &TableName) -> Option<TableId> {
+        self.cache.table_id(self.label_of(&self.backend().ok()?.blueprint.scope, name).as_bytes())
+    }
+
     pub(super) fn start_load(&mut self) -> bool {
-        let Ok(scope) = self.backend().map(|backend| backend.scope.clone()) else { return false };
+        let Ok(blueprint) = self.blueprint() else { return false };
         let now = self.cache.now();
-        let Some(name) = (now >= self.feed_due).then(|| self.loads.next(now)).flatten() else { return false };
-        let (prefix, asked, wanted) = (self.settings.place.prefix.clone(), self.cache.event(), name.clone());
+        let Some(name) =
+            (now >= self.feed_due).then(|| self.loads.next(now, self.settings.rules.most_lanes())).flatten()
+        else {
+            return false;
+        };
+        let (asked, wanted) = (self.cache.event(), name.clone());
         self.submit(
-            move |session| Ok((schema::load(session, &scope, &prefix, &wanted)?, session.folds_names)),
+            move |session| Ok((schema::load(session, &blueprint, &wanted)?, session.folds_names)),
             move |engine, outcome| engine.finish_load(&name, asked, outcome),
         );
         true
@@ -151,28 +161,29 @@ impl Engine {
             return self.calls.retry(load.calls);
         }
         let known = self.cache.table_id(def.label.as_bytes());
-        match known.filter(|&id| self.cache.table(id).is_some_and(|table| *table.def == def)) {
-            Some(id) => self.cache.confirm(id, asked),
-            None => {
-                known.into_iter().for_each(|id| self.cache.forget(id, Reason::Ddl));
-                self.adopt(Arc::new(def), asked);
-            }
-        }
         let gathered = self.loads.queued.remove(name).map(|load| load.calls);
-        self.calls.retry(load.calls.into_iter().chain(gathered.into_iter().flatten()));
+        let calls = load.calls.into_iter().chain(gathered.into_iter().flatten());
+        if let Some(id) = known.filter(|&id| self.cache.table(id).is_some_and(|table| *table.def == def)) {
+            self.cache.confirm(id, asked);
+            return self.calls.retry(calls);
+        }
+        known.into_iter().for_each(|id| self.cache.forget(id, Reason::Ddl));
+        let id = self.adopt(&Arc::new(def), asked);
+        if self.cache.table(id).is_some_and(|table| table.may_use_hooks) {
+            // So that the first rows get their full lifetime.
+            self.hooks.await_probe(calls);
+        } else {
+            self.report_coverage(id);
+            self.calls.retry(calls);
+        }
     }
 
-    fn adopt(&mut self, def: Arc<TableDef>, asked: Tick) {
-        let id = {
-            let feed = self.backend.as_ref().and_then(|backend| backend.feed.as_ref());
-            self.cache.adopt(def.clone(), asked, |id| {
-                feed.into_iter().for_each(|feed| feed.watchlist.add(id, &def));
-                self.visibility.as_ref().map_or(Mark::default(), |visibility| visibility.latest())
-            })
-        };
-        if let Some(table) = self.cache.table(id) {
-            self.health.record_coverage(table, &self.cache.rules);
-        }
+    fn adopt(&mut self, def: &Arc<TableDef>, asked: Tick) -> TableId {
+        let feed = self.backend.as_ref().and_then(|backend| backend.feed.as_ref());
+        self.cache.adopt(def.clone(), asked, |id| {
+            feed.into_iter().for_each(|feed| feed.watchlist.add(id, def));
+            self.visibility.as_ref().map_or(Mark::default(), |visibility| visibility.latest())
+        })
     }
 
     /// Drops the entries and definitions that depend on a table that `concerns` picks, loaded or on their way.

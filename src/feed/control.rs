@@ -6,6 +6,11 @@ use parking_lot::{Condvar, Mutex};
 
 const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The time between probes: a few fit into the staleness bound, so that one may be slow.
+pub fn probe_interval(max_stale: Duration) -> Duration {
+    (max_stale / 4).min(LONGEST_INTERVAL)
+}
+
 pub struct Control {
     state: Mutex<State>,
     changed: Condvar,
@@ -50,9 +55,8 @@ impl Control {
         self.update(|_| ());
     }
 
-    /// The time between probes: a few fit into the staleness bound, so that one may be slow.
     pub fn interval(&self) -> Duration {
-        (self.state.lock().max_stale / 4).min(LONGEST_INTERVAL)
+        probe_interval(self.state.lock().max_stale)
     }
 
     /// Sleeps until `deadline`, or until nudged. Returns the latest probe request, or `None` when told to stop.

@@ -3,6 +3,7 @@
 
 mod binlog;
 mod control;
+pub mod hooks;
 mod watchlist;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 pub use self::binlog::Visibility;
 use self::control::Control;
+pub use self::control::probe_interval;
 pub use self::watchlist::Watchlist;
 use crate::cache::{LogFilter, Reason, Tick};
 use crate::error::Error;

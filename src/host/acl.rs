@@ -27,7 +27,7 @@ impl User {
             Str::adopt(if client.may_block() || client.is_script() {
                 api!(RedisModule_GetCurrentUserName(ctx))
             } else {
-                api!(RedisModule_GetClientUserNameById(ctx, api!(RedisModule_GetClientId(ctx))))
+                api!(RedisModule_GetClientUserNameById(ctx, client.id()))
             })
         })
     }

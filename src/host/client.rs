@@ -29,6 +29,11 @@ impl Client {
         self.flags
     }
 
+    pub fn id(&self) -> u64 {
+        // SAFETY: the context is a running command's.
+        unsafe { api!(RedisModule_GetClientId(self.ctx)) }
+    }
+
     pub fn user(&self) -> User {
         User::of(self)
     }

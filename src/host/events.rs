@@ -18,7 +18,10 @@ pub enum ServerEvent<'a> {
     RoleChanged,
     /// Keys have appeared that did not see the evictions of the time in between.
     DataReplaced,
-    Flushed,
+    /// One database, or with `None` all.
+    Flushed {
+        db: Option<i32>,
+    },
     /// One key was moved or restored into place.
     KeyArrived(&'a [u8]),
 }
@@ -79,12 +82,16 @@ pub(super) unsafe fn subscribe<M: Module>(ctx: *mut RedisModuleCtx) {
     }
 }
 
-extern "C" fn on_server_event<M: Module>(_: *mut RedisModuleCtx, event: RedisModuleEvent, _: u64, _: *mut c_void) {
+extern "C" fn on_server_event<M: Module>(_: *mut RedisModuleCtx, event: RedisModuleEvent, _: u64, data: *mut c_void) {
     crate::contain(|| {
         Memos::reset();
         M::notice(match event.id {
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED => ServerEvent::RoleChanged,
-            raw::REDISMODULE_EVENT_FLUSHDB => ServerEvent::Flushed,
+            raw::REDISMODULE_EVENT_FLUSHDB => {
+                // SAFETY: this event's data is a `RedisModuleFlushInfo`.
+                let db = unsafe { (*data.cast::<raw::RedisModuleFlushInfoV1>()).dbnum };
+                ServerEvent::Flushed { db: (db >= 0).then_some(db) }
+            }
             _ => ServerEvent::DataReplaced,
         });
     });

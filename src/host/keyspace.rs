@@ -1,5 +1,6 @@
 //! Entries as Redis hashes. Every write passes the gate here, then is notified and replicated like a client's.
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -14,6 +15,8 @@ use crate::cache::{Removal, Stamp, Store};
 use crate::model::{Key, Row, STAMP_FIELD, TableDef};
 use crate::reply::Reply;
 
+/// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
+pub const UNEVICTABLE_SHARE: f32 = 0.8;
 const END: *mut RedisModuleString = null_mut();
 
 /// Access to one database, for the length of one command or timer.
@@ -23,6 +26,7 @@ pub struct Keyspace {
     only_slot: Option<u16>,
     /// The stem of the table last written, and its field names, which all rows of a batch share.
     field_names: (Key, Vec<Str>),
+    evicts_any_key: OnceCell<bool>,
 }
 
 pub enum Entry {
@@ -92,6 +96,7 @@ impl Keyspace {
             server,
             only_slot: routed_by.filter(|_| server.is_cluster()).map(slot),
             field_names: Default::default(),
+            evicts_any_key: OnceCell::new(),
         })
     }
 
@@ -123,6 +128,17 @@ impl Keyspace {
         unsafe { api!(RedisModule_Scan(context(), cursor.0, Some(on_key), (&raw mut visit).cast())) != 0 }
     }
 
+    /// Redis never refuses a module's write, so the module holds back by itself.
+    fn has_room(&self, expires: bool) -> bool {
+        let used = self.server.memory_used();
+        let is_evictable = || {
+            self.server.evicts_keys_that_expire()
+                && (expires || *self.evicts_any_key.get_or_init(|| self.server.evicts_any_key()))
+        };
+        // An evicting Redis is a little over its limit all the time.
+        used < UNEVICTABLE_SHARE || (used < 1.05 && is_evictable())
+    }
+
     /// Whether this node may create the key. Redis refuses a module's call for any slot that it does not own outright.
     fn owns(&self, name: &Str) -> bool {
         // SAFETY: the format matches the arguments, and the reply is freed.
@@ -141,7 +157,7 @@ impl Store for Keyspace {
 
     fn put(&mut self, def: &TableDef, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool {
         let name = Str::new(key);
-        if !(self.server.takes_writes() && self.server.has_room() && self.reaches(key) && self.owns(&name)) {
+        if !(self.server.takes_writes() && self.has_room(life.is_some()) && self.reaches(key) && self.owns(&name)) {
             return false;
         }
         let Some(hash) = Open::for_writing(&name) else { return false };

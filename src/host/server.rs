@@ -1,7 +1,7 @@
 //! The server's state, the module's own context, and statics that the global lock guards.
 
 use std::cell::RefCell;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
@@ -74,11 +74,29 @@ impl Server {
         !self.is_replica() && !is_busy && unsafe { api!(RedisModule_AvoidReplicaTraffic()) } == 0
     }
 
-    /// Redis never refuses a module's write, so the module holds back by itself. Where Redis cannot evict, it leaves
-    /// a fifth of the memory to the application.
-    pub(super) fn has_room(self) -> bool {
-        let most = if self.has(raw::REDISMODULE_CTX_FLAGS_EVICT) { 1.05 } else { 0.8 };
+    /// The share of `maxmemory` in use, or 0 if there is no limit.
+    pub fn memory_used(self) -> f32 {
         // SAFETY: the function only reads counters.
-        !self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) || unsafe { api!(RedisModule_GetUsedMemoryRatio()) } < most
+        if self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) {
+            unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
+        } else {
+            0.0
+        }
+    }
+
+    pub(super) fn evicts_keys_that_expire(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
+    }
+
+    /// Slow, since Redis has to render a section of INFO.
+    pub(super) fn evicts_any_key(self) -> bool {
+        // SAFETY: the field is null or a C string inside `info`, which is freed after its last use.
+        unsafe {
+            let info = api!(RedisModule_GetServerInfo(context(), c"memory".as_ptr()));
+            let policy = api!(RedisModule_ServerInfoGetFieldC(info, c"maxmemory_policy".as_ptr()));
+            let evicts = !policy.is_null() && CStr::from_ptr(policy).to_bytes().starts_with(b"allkeys");
+            api!(RedisModule_FreeServerInfo(context(), info));
+            evicts
+        }
     }
 }

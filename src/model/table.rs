@@ -21,7 +21,11 @@ pub struct TableDef {
     pub is_star: bool,
     /// A digest of the column metadata that reading the table returns.
     pub shape: u64,
+    /// A digest of the `CREATE TABLE` statements of all `sources`.
+    pub ddl_digest: u64,
     pub engine: String,
+    /// The key's index, if locking it locks the rows themselves.
+    pub clustered_index: Option<String>,
     /// False if the binlog's metadata does not say how long some column's values are.
     pub is_decodable: bool,
     /// The changes in other tables that foreign keys carry into this one.
@@ -62,13 +66,10 @@ pub struct Cascade {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
-    Delete,
+    /// MariaDB logs a delete from a system-versioned table as an update.
+    Delete { is_logged_as_update: bool },
     /// A change of one referenced column. `ordinal` is unknown if the binlog cannot show the change.
-    Update {
-        column: String,
-        ordinal: Option<usize>,
-        is_automatic: bool,
-    },
+    Update { column: String, ordinal: Option<usize>, is_automatic: bool },
 }
 
 impl TableDef {
@@ -132,6 +133,8 @@ impl TableDef {
             key: vec![KeyColumn { column: 0, ordinal: 0, kind, sql_type: String::new() }],
             is_star: true,
             shape: 0,
+            ddl_digest: 0,
+            clustered_index: Some("PRIMARY".into()),
             engine: "InnoDB".into(),
             is_decodable: true,
             cascades: Vec::new(),

@@ -3,7 +3,7 @@
 //! The facts come from `SHOW CREATE TABLE`: MariaDB's `information_schema` hides foreign keys from an account that
 //! has only SELECT, and says nothing about having done so.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Session, types};
 use crate::error::Result;
@@ -38,15 +38,24 @@ pub fn show_create(session: &mut Session, name: &TableName) -> Result<Option<Str
     }
 }
 
-/// Every change that can reach `name`, through any number of levels, and a table on the way that is hidden.
-pub fn cascades_into(
-    session: &mut Session,
-    name: &TableName,
-    definition: Option<String>,
-) -> Result<(Vec<Cascade>, Option<TableName>)> {
-    let Some(definition) = definition else { return Ok((Vec::new(), Some(name.clone()))) };
+/// What foreign keys mean for one table.
+#[derive(Default)]
+pub struct Ancestry {
+    /// Every change that can reach it, through any number of levels.
+    pub cascades: Vec<Cascade>,
+    /// A table on the way whose definition the account may not see.
+    pub hidden: Option<TableName>,
+    /// The definitions that were read, the table's own included.
+    pub definitions: BTreeMap<TableName, String>,
+}
+
+pub fn ancestry(session: &mut Session, name: &TableName, definition: Option<String>) -> Result<Ancestry> {
+    let Some(definition) = definition else {
+        return Ok(Ancestry { hidden: Some(name.clone()), ..Ancestry::default() });
+    };
     let mut parents = HashMap::new();
     let (mut found, mut hidden) = (Vec::<Cascade>::new(), None);
+    let mut definitions = BTreeMap::from([(name.clone(), definition.clone())]);
     let mut reaching = parse(&definition, &name.database);
     while let Some(mut key) = reaching.pop() {
         if key.on_delete == Action::Nothing && key.on_update == Action::Nothing {
@@ -60,7 +69,8 @@ pub fn cascades_into(
             if definition.is_none() {
                 hidden = Some(key.parent.clone());
             }
-            let keys = parse(&definition.unwrap_or_default(), &key.parent.database);
+            let definition = definitions.entry(key.parent.clone()).or_insert(definition.unwrap_or_default());
+            let keys = parse(definition, &key.parent.database);
             parents.insert(key.parent.clone(), (keys, types::columns(session, &key.parent)?));
         }
         let (parent_keys, columns) = &parents[&key.parent];
@@ -73,7 +83,8 @@ pub fn cascades_into(
                 is_automatic: column.is_none_or(|column| column.is_automatic()),
             }
         };
-        let deletes = (key.on_delete != Action::Nothing).then_some(Cause::Delete);
+        let is_versioned = definitions[&key.parent].contains(" WITH SYSTEM VERSIONING");
+        let deletes = (key.on_delete != Action::Nothing).then_some(Cause::Delete { is_logged_as_update: is_versioned });
         let updates = key.referenced.iter().filter(|_| key.on_update != Action::Nothing).map(update);
         for cause in deletes.into_iter().chain(updates) {
             let cascade = Cascade { parent: key.parent.clone(), cause };
@@ -83,14 +94,14 @@ pub fn cascades_into(
             }
         }
     }
-    Ok((found, hidden))
+    Ok(Ancestry { cascades: found, hidden, definitions })
 }
 
 impl ForeignKey {
     /// This key with only the actions that bring about `effect` in its own table.
     fn leading_to(&self, effect: &Cause) -> Self {
         let (deletes, updates) = match effect {
-            Cause::Delete => (self.on_delete == Action::Cascade, false),
+            Cause::Delete { .. } => (self.on_delete == Action::Cascade, false),
             Cause::Update { column, .. } => {
                 let writes_column = self.columns.contains(column);
                 (writes_column && self.on_delete == Action::SetNull, writes_column)

@@ -2,6 +2,7 @@
 
 mod connector;
 mod foreign_keys;
+pub mod locks;
 mod pool;
 pub mod rows;
 pub mod schema;

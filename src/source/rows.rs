@@ -122,7 +122,7 @@ fn select(def: &TableDef, extra: &str, condition: &str) -> String {
     format!("SELECT {columns}{extra} FROM {} WHERE {condition}", sql::table(&def.name))
 }
 
-fn any_of(def: &TableDef, keys: &[Key]) -> String {
+pub(super) fn any_of(def: &TableDef, keys: &[Key]) -> String {
     let [column] = &def.key[..] else {
         return keys.iter().map(|key| equals(def, key)).collect::<Vec<_>>().join(" OR ");
     };

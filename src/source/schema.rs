@@ -1,12 +1,22 @@
 //! Discovers a table's columns and key.
 
+use std::collections::BTreeSet;
+
+use xxhash_rust::xxh3::Xxh3;
+
 use super::types::{self, ColumnInfo};
 use super::{Flavor, Session, foreign_keys, rows};
 use crate::error::{Code, Result, shown};
 use crate::model::{Column, JsonForm, KeyColumn, Scope, TableDef, TableName, key};
 use crate::sql;
 
-pub fn load(session: &mut Session, scope: &Scope, prefix: &str, name: &TableName) -> Result<TableDef> {
+/// The settings that a definition depends on.
+pub struct Blueprint {
+    pub scope: Scope,
+    pub prefix: String,
+}
+
+pub fn load(session: &mut Session, Blueprint { scope, prefix }: &Blueprint, name: &TableName) -> Result<TableDef> {
     let (scope, name) =
         if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
     scope.check(&name)?;
@@ -20,6 +30,28 @@ pub fn load(session: &mut Session, scope: &Scope, prefix: &str, name: &TableName
     })
 }
 
+/// Every table that can be served.
+pub fn load_all(session: &mut Session, blueprint: &Blueprint) -> Result<Vec<TableDef>> {
+    let tables = session.records("SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES ORDER BY 1, 2")?;
+    let defs = tables.iter().map(|table| load(session, blueprint, &TableName::new(table.text(0), table.text(1))));
+    defs.filter(|def| !def.as_ref().is_err_and(|error| error.code == Code::NoTable)).collect()
+}
+
+/// What `def.ddl_digest` would be now.
+pub fn ddl_digest(session: &mut Session, def: &TableDef) -> Result<u64> {
+    let names: BTreeSet<&TableName> = def.sources().collect();
+    let definitions = names.into_iter().map(|name| Ok(foreign_keys::show_create(session, name)?.unwrap_or_default()));
+    Ok(digest(definitions.collect::<Result<Vec<_>>>()?.iter()))
+}
+
+fn digest<'a>(definitions: impl Iterator<Item = &'a String>) -> u64 {
+    let mut digest = Xxh3::new();
+    // The counter moves with every insert.
+    let words = definitions.flat_map(|text| text.split(' ')).filter(|word| !word.starts_with("AUTO_INCREMENT="));
+    words.for_each(|word| digest.update(word.as_bytes()));
+    digest.digest()
+}
+
 fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) -> Result<TableDef> {
     let refuse = |why: String| Code::NoTable.because(format!("table {} {why}", shown(label)));
     // First, because it waits for DDL that is logged but not finished, which information_schema does not.
@@ -29,7 +61,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
     let readable: Vec<&ColumnInfo> = all.iter().filter(|column| column.is_readable).collect();
 
     let key_names = unique_keys.into_iter().next();
-    let key_names = key_names.ok_or_else(|| refuse("has no primary key and no NOT NULL unique key".into()))?;
+    let (index, key_names) = key_names.ok_or_else(|| refuse("has no primary key and no NOT NULL unique key".into()))?;
     let is_row_end = |name: &String| all.iter().any(|column| column.name == *name && column.is_row_end());
     let key = key_names.iter().filter(|name| !is_row_end(name)).map(|name| {
         let column = readable.iter().position(|column| column.name == *name);
@@ -38,7 +70,8 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
         let kind = readable[column].key_type().ok_or_else(|| refuse(format!("has a key of type {sql_type}")))?;
         Ok(KeyColumn { column, ordinal: *ordinal, kind, sql_type: sql_type.clone() })
     });
-    let key = key.collect::<Result<_>>()?;
+    let key: Vec<KeyColumn> = key.collect::<Result<_>>()?;
+    let clustered_index = key.iter().all(|key| readable[key.column].is_primary).then_some(index);
 
     // MariaDB's JSON is LONGTEXT with this check.
     let is_json = |column: &ColumnInfo| {
@@ -52,7 +85,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
     let columns = columns.collect();
     let engine = format!("SELECT ENGINE FROM information_schema.TABLES WHERE {}", types::is_table(name));
     let engine = session.records(&engine)?.first().map(|record| record.text(0)).unwrap_or_default();
-    let (cascades, hidden) = foreign_keys::cascades_into(session, name, definition)?;
+    let foreign_keys::Ancestry { cascades, hidden, definitions } = foreign_keys::ancestry(session, name, definition)?;
     let mut def = TableDef {
         name: name.clone(),
         label: label.to_owned(),
@@ -61,7 +94,9 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
         key,
         is_star: false,
         shape: 0,
+        ddl_digest: digest(definitions.values()),
         engine,
+        clustered_index,
         is_decodable: all.iter().all(ColumnInfo::is_decodable),
         cascades,
         hidden,
@@ -74,8 +109,8 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
     Ok(def)
 }
 
-/// The column names of each unique key that allows no NULL. MySQL lists the primary key, or its stand-in, first.
-fn unique_keys(session: &mut Session, name: &TableName) -> Result<Vec<Vec<String>>> {
+/// The name and columns of each unique key that allows no NULL. MySQL lists the primary key, or its stand-in, first.
+fn unique_keys(session: &mut Session, name: &TableName) -> Result<Vec<(String, Vec<String>)>> {
     const NON_UNIQUE: usize = 1;
     const KEY_NAME: usize = 2;
     const COLUMN_NAME: usize = 4;
@@ -86,5 +121,5 @@ fn unique_keys(session: &mut Session, name: &TableName) -> Result<Vec<Vec<String
             part.number(NON_UNIQUE) == 0 && part.bytes(NULLABLE).is_empty() && !part.bytes(COLUMN_NAME).is_empty()
         })
     });
-    Ok(usable.map(|key| key.iter().map(|part| part.text(COLUMN_NAME)).collect()).collect())
+    Ok(usable.map(|key| (key[0].text(KEY_NAME), key.iter().map(|part| part.text(COLUMN_NAME)).collect())).collect())
 }

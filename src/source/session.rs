@@ -33,6 +33,10 @@ impl Record {
         }
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.0.len()).map(|column| self.bytes(column))
+    }
+
     pub fn text(&self, column: usize) -> String {
         String::from_utf8_lossy(self.bytes(column)).into_owned()
     }
@@ -52,8 +56,21 @@ impl Session {
         first.ok_or_else(|| Code::MysqlErr.because(format!("no rows from {sql}")))
     }
 
+    pub fn is_replica(&mut self) -> Result<bool> {
+        let sql = match self.flavor {
+            // SHOW SLAVE STATUS would need one more grant.
+            Flavor::MariaDb => {
+                "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size') AND Value <> '0'"
+            }
+            Flavor::MySql if self.conn.server_version() < (8, 0, 22) => "SHOW SLAVE STATUS",
+            Flavor::MySql => "SHOW REPLICA STATUS",
+        };
+        Ok(!self.records(sql)?.is_empty())
+    }
+
     pub fn run(&mut self, sql: &str) -> Result<()> {
-        Ok(self.conn.query_drop(sql)?)
+        // Not `query_drop`, which ignores an error that comes in place of a row.
+        self.records(sql).map(drop)
     }
 }
 

@@ -10,6 +10,8 @@ pub struct ColumnInfo {
     pub ordinal: usize,
     pub sql_type: String,
     pub is_readable: bool,
+    /// Whether it is part of the primary key, or of the unique key that the server uses as one.
+    pub is_primary: bool,
     data_type: String,
     charset: String,
     collation: String,
@@ -29,7 +31,7 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
     let records = session.records(&format!(
         "SELECT COLUMN_NAME, ORDINAL_POSITION, COLUMN_TYPE, PRIVILEGES, DATA_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, \
          EXTRA, GENERATION_EXPRESSION, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, \
-         COALESCE(NUMERIC_SCALE, DATETIME_PRECISION) \
+         COALESCE(NUMERIC_SCALE, DATETIME_PRECISION), COLUMN_KEY \
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         is_table(name)
     ))?;
@@ -38,6 +40,7 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
         ordinal: (record.number(1) as usize).saturating_sub(1),
         sql_type: record.text(2),
         is_readable: record.text(3).contains("select"),
+        is_primary: record.bytes(12) == b"PRI",
         data_type: record.text(4).to_lowercase(),
         charset: record.text(5),
         collation: record.text(6),
@@ -68,6 +71,7 @@ impl ColumnInfo {
     pub fn json_form(&self) -> JsonForm {
         match self.key_type() {
             Some(KeyType::Integer { .. } | KeyType::Year | KeyType::Float | KeyType::Double) => JsonForm::Number,
+            None if self.data_type == "double" => JsonForm::Number,
             None if self.data_type == "json" => JsonForm::Embedded,
             Some(KeyType::Binary { .. } | KeyType::Bit { .. }) | None => JsonForm::Base64,
             Some(_) => JsonForm::Text,
@@ -86,6 +90,8 @@ impl ColumnInfo {
             "year" => KeyType::Year,
             "decimal" => KeyType::Decimal { precision: self.precision, scale: self.scale },
             "float" => KeyType::Float,
+            // Such a column holds neither the decimal that SELECT prints nor the double nearest to it.
+            "double" if self.sql_type.contains('(') => return None,
             "double" => KeyType::Double,
             "bit" => KeyType::Bit { bytes: usize::from(self.precision).div_ceil(8) },
             "binary" => KeyType::Binary { width: Some(self.octets) },

@@ -1,5 +1,6 @@
 //! A MariaDB or MySQL server with the binlog on, in a temporary directory.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -7,7 +8,7 @@ use std::sync::LazyLock;
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::process::{Process, free_port, program, target_dir};
+use crate::process::{Process, built, free_port, program, target_dir};
 use crate::{Database, eventually};
 
 static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| program("MYCACHE_MYSQLD", &["mariadbd"]));
@@ -80,6 +81,24 @@ impl Mysqld {
     /// A root connection to the database `app`.
     pub fn connect(&self) -> Database {
         Database::try_connect(self.port, Some("app")).unwrap()
+    }
+
+    /// Copies the plug-in into place, and writes its config file.
+    pub fn configure_plugin(&self, config: &str) {
+        let library = self.path("plugins/libmycache_udf.so");
+        if !library.exists() {
+            std::fs::copy(built("libmycache_udf.so"), library).unwrap();
+        }
+        std::fs::write(self.path("mycache.toml"), config).unwrap();
+    }
+
+    /// Pipes a script into the command-line client. Gives the client's messages if it fails.
+    pub fn pipe(&self, script: &[u8]) -> Result<(), String> {
+        std::fs::write(self.path("script.sql"), script).unwrap();
+        let mut client = Command::new("mariadb");
+        client.args(["--no-defaults", "--user=root", "other", "--socket"]).arg(self.path("sock"));
+        let output = client.stdin(File::open(self.path("script.sql")).unwrap()).output().unwrap();
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into_owned()) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

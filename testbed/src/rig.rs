@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use crate::{Client, Database, Mysqld, Proxy, Redis};
+use crate::{Client, Database, Mysqld, Proxy, Redis, workspace};
 
 pub const PASSWORD: &str = "s3cret-pw";
 
@@ -75,6 +75,20 @@ impl Rig {
 
     pub fn server(&mut self) -> &mut Mysqld {
         self.server.as_mut().unwrap()
+    }
+
+    /// Points the plug-in at this Redis, with `config` as further lines of its file, and creates its functions.
+    pub fn install_plugin(&mut self, config: &str) {
+        let config = format!("servers = ['redis://127.0.0.1:{}']\n{config}", self.redis.port);
+        self.server().configure_plugin(&config);
+        self.server().pipe(&std::fs::read(workspace().join("udf/install.sql")).unwrap()).unwrap();
+    }
+
+    /// Runs the script that `MYCACHE.HOOKS` prints for these arguments.
+    #[track_caller]
+    pub fn run_hooks_script(&mut self, arguments: &str) {
+        let script = self.client.text(&format!("MYCACHE.HOOKS {arguments}"));
+        self.server().pipe(script.as_bytes()).unwrap();
     }
 
     /// SQL that fills `t` up to `count` rows, each with `v` equal to its id.

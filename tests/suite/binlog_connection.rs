@@ -226,3 +226,14 @@ fn on_a_mysql_replica_the_promises_hold_relative_to_it() {
         assert_eq!(rig.client.v("t 1"), None);
     }
 }
+
+#[test]
+fn a_log_that_is_reset_under_the_stream_and_grows_back_is_noticed() {
+    let reset = if is_mariadb() { "RESET MASTER" } else { "RESET BINARY LOGS AND GTIDS" };
+    let mut rig = warm("", Some(&[]));
+    for new in 5..9 {
+        rig.db.run(&format!("{reset}; UPDATE t SET v = {new}"));
+        sync_eventually(&mut rig);
+        assert_eq!(rig.client.v("t 1"), Some(new));
+    }
+}

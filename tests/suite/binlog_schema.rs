@@ -97,9 +97,17 @@ fn letter_case_in_table_names_follows_the_server() {
 #[test]
 fn a_revoked_grant_takes_cached_rows_with_it() {
     let mut rig = Rig::new(
-        "REVOKE SELECT ON app.* FROM cache; GRANT SELECT ON t TO cache; GRANT USAGE ON app.* TO cache; CREATE TABLE u LIKE t; GRANT SELECT ON u TO cache",
+        "CREATE TABLE u LIKE t; GRANT SELECT ON u TO cache; CREATE TABLE w LIKE t; GRANT SELECT ON w TO cache",
     );
-    rig.client.v("t 1");
-    rig.write("REVOKE SELECT ON t FROM cache");
-    rig.client.refused("NOTABLE", "MYCACHE.GET t 1");
+    for (table, level) in [("t", "app.*"), ("u", "u")] {
+        rig.client.row(&format!("{table} 1"));
+        rig.write(&format!("REVOKE SELECT ON {level} FROM cache"));
+        rig.client.refused("NOTABLE", &format!("MYCACHE.GET {table} 1"));
+    }
+}
+
+#[test]
+fn a_table_whose_rows_can_vanish_unlogged_has_no_feed() {
+    let mut rig = Rig::new("ALTER TABLE t ENGINE = MEMORY");
+    assert!(rig.client.status("t")["reason"].contains("MEMORY"));
 }

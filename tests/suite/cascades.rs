@@ -73,3 +73,15 @@ fn a_parent_that_the_account_cannot_see_counts_as_no_feed() {
     rig.write("GRANT REFERENCES ON other.* TO cache");
     assert_eq!(rig.client.status("t")["mode"], "binlog");
 }
+
+#[test]
+fn a_delete_that_is_logged_as_an_update_still_cascades() {
+    let versioning = if testbed::is_mariadb() { "WITH SYSTEM VERSIONING" } else { "" };
+    let mut rig = Rig::new(&format!(
+        "CREATE TABLE p (id INT PRIMARY KEY) {versioning}; INSERT INTO p VALUES (1); \
+         ALTER TABLE t ADD FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE"
+    ));
+    rig.client.v("t 1");
+    rig.write("DELETE FROM p");
+    assert_eq!(rig.client.v("t 1"), None);
+}

@@ -112,8 +112,10 @@ fn a_fill_outlives_the_client_that_started_it() {
 #[test]
 fn a_locked_table_holds_up_no_other() {
     let mut rig = proxied("CREATE TABLE u LIKE t; INSERT INTO u VALUES (1, 3)");
-    rig.db.run("LOCK TABLES t WRITE");
-    let blocked = waiting_readers(&mut rig, 1..=200);
+    rig.db.run("CREATE TABLE a LIKE t; CREATE TABLE b LIKE t; LOCK TABLES t WRITE, a WRITE, b WRITE");
+    let mut blocked = vec![rig.redis.connect(), rig.redis.connect()];
+    blocked.iter_mut().zip(["a", "b"]).for_each(|(client, table)| client.send(&format!("MYCACHE.GET {table} 1")));
+    blocked.extend(waiting_readers(&mut rig, 1..=200));
     assert_eq!(rig.client.v("u 1"), Some(3));
     rig.db.run("UNLOCK TABLES");
     blocked.into_iter().for_each(|mut client| _ = client.receive().unwrap());

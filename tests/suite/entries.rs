@@ -46,6 +46,8 @@ fn entries_live_under_the_prefix_in_their_database_whatever_the_client_selected(
     rig.client.run("SELECT 1");
     rig.client.v("t 1");
     assert_eq!((rig.client.hit("t 1"), rig.client.number("DBSIZE")), (Some(1), 0));
+    rig.client.run("FLUSHDB");
+    rig.client.hit("t 1");
     rig.client.run("SELECT 3");
     assert!(rig.client.exists("app:rows:t:{1}"));
     rig.client.run("CONFIG SET mycache.prefix new");

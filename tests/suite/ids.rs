@@ -48,6 +48,8 @@ fn a_not_null_unique_key_stands_in_for_a_primary_key() {
     assert_eq!(rig.client.v("q abc"), Some(4));
     assert!(rig.client.refused("NOTABLE", "MYCACHE.GET keyless 1").contains("no primary key"));
     rig.client.refused("NOTABLE", "MYCACHE.GET seen 1");
+    rig.db.run("CREATE TABLE inexact (id DOUBLE(10, 2) PRIMARY KEY)");
+    assert!(rig.client.refused("NOTABLE", "MYCACHE.GET inexact 1.14").contains("double(10,2)"));
 }
 
 #[test]

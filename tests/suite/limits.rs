@@ -59,15 +59,23 @@ fn floods_of_absent_ids_and_unknown_tables_take_bounded_memory() {
 
 #[test]
 fn where_redis_cannot_evict_the_cache_leaves_room_for_the_application() {
-    let sql = Rig::rows_up_to(100_000);
-    let mut rig = Setup {
-        sql: &sql,
-        config: "mycache.feed manual\nmaxmemory 8mb\nmaxmemory-policy noeviction",
-        ..Setup::default()
+    for policy in ["noeviction", "volatile-lru\nmycache.ttl 0"] {
+        let config = format!("mycache.feed manual\nmaxmemory 8mb\nmaxmemory-policy {policy}");
+        let mut rig = Setup { sql: &Rig::rows_up_to(100_000), config: &config, ..Setup::default() }.start();
+        (0..100).for_each(|block| _ = rig.client.run(&mget(block * 1000 + 1..block * 1000 + 1001)));
+        assert!(rig.client.stat("fills_skipped") > 0 && rig.client.stat("rows_stored") > 1000);
+        assert_eq!(rig.client.text("SET mine 1"), "OK");
+        assert_eq!(rig.client.v("t 100000"), Some(100_000));
     }
-    .start();
-    (0..100).for_each(|block| _ = rig.client.run(&mget(block * 1000 + 1..block * 1000 + 1001)));
-    assert!(rig.client.stat("fills_skipped") > 0 && rig.client.stat("rows_stored") > 1000);
-    assert_eq!(rig.client.text("SET mine 1"), "OK");
-    assert_eq!(rig.client.v("t 100000"), Some(100_000));
+}
+
+#[test]
+fn a_batch_of_unexpectedly_large_rows_is_stored_a_little_at_a_time() {
+    let mut rig = Rig::manual(
+        &(Rig::rows_up_to(40) + "; ALTER TABLE t ADD body LONGBLOB; UPDATE t SET body = REPEAT('x', 500000)"),
+    );
+    rig.client.run(&mget(1..41));
+    assert_eq!(rig.client.number("DBSIZE"), 9);
+    rig.client.run(&mget(1..41));
+    assert_eq!(rig.client.number("DBSIZE"), 40);
 }

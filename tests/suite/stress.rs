@@ -9,6 +9,7 @@ use fastrand::Rng;
 use testbed::{Client, Database, Rig, Setup, eventually};
 
 use crate::binlog_visibility::{delay_next_commit, semi_sync_options};
+use crate::hooks::hooked_with;
 
 const ROWS: usize = 4;
 const READERS: u64 = 4;
@@ -28,6 +29,7 @@ pub struct Tally {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Current {
     OnRequest,
+    Always,
 }
 
 /// `None` if the read failed, as it may while connections are cut.
@@ -48,7 +50,8 @@ impl Tally {
             let Some(v) = read_v(&mut client, id, if way == 1 { "FRESH" } else { "" }) else { continue };
             self.reads.fetch_add(1, SeqCst);
             self.dirty.fetch_add(u64::from(v % 2 == 1), SeqCst);
-            self.stale.fetch_add(u64::from(v < committed && (is_synced || way == 1)), SeqCst);
+            self.stale
+                .fetch_add(u64::from(v < committed && (is_synced || way == 1 || current == Current::Always)), SeqCst);
         }
     }
 
@@ -120,4 +123,29 @@ fn with_the_binlog_no_read_is_dirty_stale_on_request_or_stuck() {
         30..60 => rig.proxy.hold_reply_to("`id` IN ("),
         _ => {}
     });
+}
+
+#[test]
+fn with_hooks_and_no_binlog_no_plain_read_is_dirty_stale_or_stuck() {
+    let mut rig = hooked_with(Setup { sql: TABLE, is_proxied: true, ..Setup::default() }, "t");
+    Tally::run(&mut rig, 400, Current::Always, |rig, rng| match rng.u8(..100) {
+        0..2 => rig.proxy.cut(),
+        2..4 => _ = rig.client.run("CLIENT KILL TYPE normal USER plugin"),
+        4..6 => _ = rig.client.run("MYCACHE.FLUSH t"),
+        30..60 => rig.proxy.hold_reply_to("SELECT * FROM `app`.`t` WHERE `id`"),
+        _ => {}
+    });
+    assert_eq!((rig.client.status("t")["mode"].as_str(), rig.client.stat("lost_notices")), ("hooks", 0));
+}
+
+#[test]
+fn with_hooks_beside_the_binlog_no_plain_read_is_stale() {
+    let setup = Setup { sql: TABLE, mysqld: Some(semi_sync_options()), is_proxied: true, ..Setup::default() };
+    let mut rig = hooked_with(setup, "t");
+    Tally::run(&mut rig, 200, Current::Always, |rig, rng| {
+        if rng.u8(..4) == 0 {
+            delay_next_commit(&mut rig.db, 10);
+        }
+    });
+    assert_eq!(rig.client.status("t")["mode"], "binlog");
 }

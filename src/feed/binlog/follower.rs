@@ -41,6 +41,7 @@ pub struct Follower {
 /// An unbroken stretch of the log.
 struct Run {
     facts: Facts,
+    resets: u64,
     visibility: Arc<Visibility>,
     progress: Arc<Progress>,
     is_stopped: Arc<AtomicBool>,
@@ -148,7 +149,7 @@ impl Follower {
     }
 
     fn begin_run(&mut self, session: &mut Session, facts: Facts) -> Result<(), Setback> {
-        let start = server::end_of_log(session)?;
+        let (resets, start) = (server::resets(session)?, server::end_of_log(session)?);
         let visibility = Arc::new(Visibility::new(session.flavor, start.position));
         let progress = Arc::new(Progress::new(start.position, self.outbox.clone()));
         let helper = Helper::new(self.connector.clone());
@@ -169,7 +170,8 @@ impl Follower {
         })?;
         self.outbox.send(Change::Following(facts.filter.clone(), visibility.clone()));
         let (is_stopped, has_ended) = Default::default();
-        let mut run = Run { facts, visibility, progress, is_stopped, idle: None, thread: None, has_ended, stall: None };
+        let mut run =
+            Run { facts, resets, visibility, progress, is_stopped, idle: None, thread: None, has_ended, stall: None };
         self.spawn(&mut run, reader, stream)?;
         self.run = Some(run);
         Ok(())
@@ -221,6 +223,11 @@ impl Follower {
         let end = server::end_of_log(session)?.position;
         if end < reached {
             return Err(Setback::gap("the log has gone backwards"));
+        }
+        // A log that was reset can grow back to the same length, while the stream waits at the end of the old file.
+        let resets = server::resets(session)?;
+        if std::mem::replace(&mut run.resets, resets) < resets {
+            return Err(Setback::gap("the log has been reset"));
         }
         run.progress.add(Probe { as_of, request, end });
         if is_due {

@@ -213,7 +213,7 @@ impl Interpreter {
         watch.rows.iter().for_each(|(table, _)| self.drop_rows(Some(*table), Reason::Statement));
         for (table, cause) in &watch.descendants {
             let is_reached = match cause {
-                Cause::Delete => write.deletes,
+                Cause::Delete { .. } => write.deletes,
                 Cause::Update { column, is_automatic, .. } => {
                     write.assigned.iter().any(|name| *is_automatic || name == column)
                 }
@@ -242,7 +242,8 @@ impl Interpreter {
 /// Whether some row of the event may set off the cascade.
 fn has_cause(event: &Event, format: RowsFormat, columns: Option<&[Storage]>, cause: &Cause) -> bool {
     match (format.operation, cause) {
-        (Operation::Delete, Cause::Delete) => true,
+        (Operation::Delete, Cause::Delete { .. })
+        | (Operation::Update, Cause::Delete { is_logged_as_update: true }) => true,
         (Operation::Update, Cause::Update { ordinal, .. }) => {
             let leaves_column_alone = || {
                 let ordinal = (*ordinal)?;

@@ -50,6 +50,11 @@ pub fn end_of_log(session: &mut Session) -> Result<Place> {
     Place::new(status.text(0), status.number(1)).ok_or_else(|| Code::MysqlErr.because("its file name has no number"))
 }
 
+/// How many RESET statements the server has run since it started.
+pub fn resets(session: &mut Session) -> Result<u64> {
+    Ok(session.record("SHOW GLOBAL STATUS LIKE 'Com_reset'")?.number(1))
+}
+
 pub fn inspect(session: &mut Session) -> Result<Facts, Trouble> {
     let (logs_replicated, position) = match session.flavor {
         Flavor::MariaDb => ("@@log_slave_updates", "IF(@@log_slave_updates, '', @@gtid_slave_pos)"),
@@ -64,7 +69,7 @@ pub fn inspect(session: &mut Session) -> Result<Facts, Trouble> {
         return Err(Trouble::Unusable("the binlog is off; restart MySQL with log_bin and binlog_format=ROW".into()));
     }
     let status = status(session)?;
-    if settings.number(1) == 0 && is_replica(session)? {
+    if settings.number(1) == 0 && session.is_replica()? {
         let option = logs_replicated.trim_start_matches('@');
         return Err(Trouble::Unusable(format!(
             "the server does not log what it replicates; restart it with {option}=ON"
@@ -85,16 +90,4 @@ pub fn inspect(session: &mut Session) -> Result<Facts, Trouble> {
         time_zone: settings.text(3),
         unlogged_position: settings.text(2),
     })
-}
-
-fn is_replica(session: &mut Session) -> Result<bool> {
-    let sql = match session.flavor {
-        // SHOW SLAVE STATUS would need one more grant.
-        Flavor::MariaDb => {
-            "SHOW GLOBAL STATUS WHERE Variable_name IN ('Slaves_running', 'wsrep_cluster_size') AND Value <> '0'"
-        }
-        Flavor::MySql if session.conn.server_version() < (8, 0, 22) => "SHOW SLAVE STATUS",
-        Flavor::MySql => "SHOW REPLICA STATUS",
-    };
-    Ok(!session.records(sql)?.is_empty())
 }

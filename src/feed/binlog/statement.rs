@@ -63,19 +63,8 @@ const BUILT_IN: &[&str] = &[
 ];
 const MODIFIERS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"];
 /// Objects whose DDL changes no table's rows or columns.
-const OTHER_OBJECTS: &[&str] = &[
-    "TEMPORARY",
-    "VIEW",
-    "TRIGGER",
-    "FUNCTION",
-    "PROCEDURE",
-    "PACKAGE",
-    "EVENT",
-    "SEQUENCE",
-    "SERVER",
-    "TABLESPACE",
-    "INSTANCE",
-];
+const OTHER_OBJECTS: &[&str] =
+    &["TEMPORARY", "VIEW", "TRIGGER", "FUNCTION", "PROCEDURE", "PACKAGE", "EVENT", "SERVER", "TABLESPACE", "INSTANCE"];
 
 #[derive(Debug, PartialEq)]
 pub enum Statement {
@@ -121,7 +110,12 @@ impl Parser<'_> {
         Some(match verb.as_str() {
             "COMMIT" | "ROLLBACK" if self.tokens.peek().is_none() => Statement::End,
             "BEGIN" if self.tokens.peek().is_none() => Statement::Harmless,
-            "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "FLUSH" | "ANALYZE" | "OPTIMIZE" => Statement::Harmless,
+            "ROLLBACK" | "SAVEPOINT" | "RELEASE" | "FLUSH" | "OPTIMIZE" => Statement::Harmless,
+            // MariaDB's ANALYZE UPDATE and ANALYZE DELETE really write.
+            "ANALYZE" => {
+                self.skip(&["LOCAL", "NO_WRITE_TO_BINLOG"]);
+                if self.skip(&["TABLE", "TABLES"]) { Statement::Harmless } else { Statement::Opaque }
+            }
             "XA" => self.xa()?,
             "INSERT" | "REPLACE" | "UPDATE" | "DELETE" | "LOAD" => {
                 self.write(&verb).map_or(Statement::Opaque, Statement::Write)
@@ -145,6 +139,7 @@ impl Parser<'_> {
     }
 
     fn name(&mut self) -> Option<TableName> {
+        self.tokens.next_if_eq(&Token::Symbol(b'.'));
         let first = self.tokens.next()?.identifier()?;
         Some(match self.tokens.next_if_eq(&Token::Symbol(b'.')) {
             Some(_) => TableName::new(first, self.tokens.next()?.identifier()?),
@@ -214,7 +209,8 @@ impl Parser<'_> {
             removes |= token.is("REPLACE");
             if token.is_any(OTHER_OBJECTS) {
                 // A temporary table can be filled from a function that writes.
-                let may_write = token.is("TEMPORARY") && self.tokens.any(|token| token.is("SELECT"));
+                let may_write =
+                    token.is("TEMPORARY") && std::iter::from_fn(|| self.next_starts_query()).any(|starts| starts);
                 return Some(if may_write {
                     Statement::Opaque
                 } else {
@@ -238,7 +234,7 @@ impl Parser<'_> {
                 });
             } else if token.is("TABLE") && matches!(verb, "CREATE" | "ALTER") {
                 return self.one_table();
-            } else if token.is_any(&["TABLE", "TABLES", "INDEX"]) {
+            } else if token.is_any(&["TABLE", "TABLES", "INDEX", "SEQUENCE"]) {
                 return Some(self.every_name());
             }
         }
@@ -248,8 +244,8 @@ impl Parser<'_> {
     fn one_table(&mut self) -> Option<Statement> {
         self.skip(&["IF", "NOT", "EXISTS"]);
         let mut names = vec![self.name()?];
-        while let Some(token) = self.tokens.next() {
-            if token.is("SELECT") {
+        while let Some(&token) = self.tokens.peek() {
+            if self.next_starts_query()? {
                 return None;
             }
             if token.is_any(&["RENAME", "TABLE"]) {
@@ -261,9 +257,21 @@ impl Parser<'_> {
         Some(Statement::Definition(Extent::Tables(names)))
     }
 
+    /// Takes a token, and says whether a query starts with it. A query can call a function that writes.
+    fn next_starts_query(&mut self) -> Option<bool> {
+        let token = self.tokens.next()?;
+        // A partition's VALUES is followed by IN or LESS THAN.
+        Some(
+            token.is("SELECT")
+                || (token.is("VALUES") && self.tokens.peek().is_some_and(|next| !next.is_any(&["IN", "LESS"]))),
+        )
+    }
+
     fn every_name(&mut self) -> Statement {
         let mut names = Vec::new();
         while self.tokens.peek().is_some() {
+            // MariaDB reads `TABLE .t` as the table t of the default database.
+            self.skip(&["TABLE", "EXISTS", "TO", "ON"]);
             names.extend(self.name());
         }
         Statement::Definition(Extent::Tables(names))
@@ -312,6 +320,8 @@ mod tests {
             "UPDATE t SET v = 1 /*!50000 + `f`() */",
             "INSERT INTO t SELECT * FROM w",
             "SELECT `app`.`f`()",
+            "ANALYZE FORMAT=JSON DELETE FROM t",
+            "CREATE TEMPORARY TABLE z AS VALUES (f())",
         ] {
             assert_eq!(of(sql), Statement::Opaque, "{sql}");
         }
@@ -330,6 +340,9 @@ mod tests {
             "CREATE UNIQUE INDEX i ON t (v)",
             "/*!40000 DROP DATABASE IF EXISTS app*/",
             "SOMETHING NEW",
+            "TRUNCATE TABLE .t",
+            "CREATE OR REPLACE SEQUENCE t",
+            "CREATE TABLE z AS VALUES (f())",
         ] {
             assert!(covers(sql, "t"), "{sql}");
         }

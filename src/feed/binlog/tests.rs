@@ -104,9 +104,8 @@ impl Bench {
 
     fn watch(&self, table: &str) -> Arc<TableDef> {
         let mut session = self.connector.connect(server::TIMEOUT).unwrap();
-        let def = Arc::new(
-            schema::load(&mut session, &Scope::new("app", "*"), "mycache", &TableName::new("app", table)).unwrap(),
-        );
+        let blueprint = schema::Blueprint { scope: Scope::new("app", "*"), prefix: "mycache".into() };
+        let def = Arc::new(schema::load(&mut session, &blueprint, &TableName::new("app", table)).unwrap());
         self.watchlist.add(TableId(1), &def);
         def
     }
