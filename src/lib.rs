@@ -4,6 +4,7 @@
 //! `engine` and `cache` to `host`. docs/architecture.md has the whole picture.
 
 mod cache;
+mod catalog;
 mod commands;
 mod engine;
 mod error;

@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::error::shown;
 
-pub const DEFAULTS: [(&str, &str); 17] = [
+pub const DEFAULTS: [(&str, &str); 18] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -21,6 +21,7 @@ pub const DEFAULTS: [(&str, &str); 17] = [
     ("tls-cert", ""),
     ("tls-key", ""),
     ("tables", "*"),
+    ("catalog", ""),
     ("ttl", "3600"),
     ("negative-ttl", "60"),
     ("feed", "auto"),
@@ -33,9 +34,12 @@ pub const DEFAULTS: [(&str, &str); 17] = [
     ("db", "0"),
 ];
 
-const TEN_YEARS: u64 = 10 * 365 * 86_400;
+pub const TEN_YEARS: u64 = 10 * 365 * 86_400;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, serde::Deserialize, strum::Display, strum::EnumString, strum::VariantNames,
+)]
+#[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum FeedMode {
     #[default]
@@ -43,6 +47,12 @@ pub enum FeedMode {
     Binlog,
     Hooks,
     Manual,
+}
+
+impl FeedMode {
+    pub fn allows_binlog(self) -> bool {
+        matches!(self, Self::Auto | Self::Binlog)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, strum::EnumString, strum::VariantNames)]
@@ -100,6 +110,13 @@ pub struct Rules {
 }
 
 impl Rules {
+    /// How long a new entry stays in Redis, before the random shortening. `None` is for good.
+    pub fn lifetime(&self, own_ttl: Option<Duration>, is_watched: bool) -> Option<Duration> {
+        let ttl = Some(own_ttl.unwrap_or(self.ttl)).filter(|ttl| !ttl.is_zero());
+        let bound = self.max_stale + self.stale_if_error;
+        if is_watched { ttl } else { Some(ttl.map_or(bound, |ttl| ttl.min(bound))) }
+    }
+
     /// The most connections that one kind of work may take, so that a table that is locked in MySQL leaves some free.
     pub fn most_lanes(&self) -> usize {
         (self.pool_size / 2).max(1)
@@ -112,13 +129,14 @@ pub struct Settings {
     pub place: Place,
     pub rules: Rules,
     pub tables: String,
+    pub catalog: Option<PathBuf>,
     texts: BTreeMap<String, String>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        let (access, place, rules, tables, texts) = Default::default();
-        let mut settings = Self { access, place, rules, tables, texts };
+        let (access, place, rules, tables, catalog, texts) = Default::default();
+        let mut settings = Self { access, place, rules, tables, catalog, texts };
         for (name, value) in DEFAULTS {
             settings.set(name, value).expect("defaults are valid");
         }
@@ -176,6 +194,7 @@ impl Settings {
             "tls-cert" => access.tls_cert = file(value)?,
             "tls-key" => access.tls_key = file(value)?,
             "tables" => self.tables = value.to_owned(),
+            "catalog" => self.catalog = file(value)?,
             "ttl" => rules.ttl = Duration::from_secs(number(value, 0..=TEN_YEARS)?),
             "negative-ttl" => rules.negative_ttl = Duration::from_secs(number(value, 0..=TEN_YEARS)?),
             "feed" => rules.feed = choice(value)?,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use testbed::{Process, wait_until, workspace};
 
-use crate::measure::{Side, Unit, compare, print_row, quantile, seconds};
+use crate::measure::{Side, Unit, compare, print_figure, print_row, quantile, seconds};
 use crate::stage::{ROWS, Stage};
 
 pub fn run(stage: &mut Stage) {
@@ -14,7 +14,7 @@ pub fn run(stage: &mut Stage) {
     }
     match std::env::var_os("MYCACHE_PYTHON") {
         Some(python) => eviction_delay(stage, Path::new(&python)),
-        None => println!("| Commit to eviction | not measured: scripts/bench installs the Python peer | | | |"),
+        None => print_figure("Commit to eviction", "not measured: scripts/bench installs the Python peer"),
     }
 }
 

@@ -8,14 +8,20 @@ mod hooks;
 mod measure;
 mod misses;
 mod stage;
+mod warming;
 mod wire;
 
 use stage::Stage;
 
 type Group = fn(&mut Stage);
 
-const GROUPS: &[(&str, Group)] =
-    &[("hits", hits::run), ("misses", misses::run), ("feed", feed::run), ("hooks", hooks::run)];
+const GROUPS: &[(&str, Group)] = &[
+    ("hits", hits::run),
+    ("misses", misses::run),
+    ("feed", feed::run),
+    ("hooks", hooks::run),
+    ("warming", warming::run),
+];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -47,6 +47,11 @@ pub fn print_row(path: &str, peer: &str, unit: Unit, ours: f64, theirs: f64) {
     println!("| {path} | {peer} | {} | {} | {ratio:.2}x |", unit.show(ours), unit.show(theirs));
 }
 
+/// For a figure that has no peer.
+pub fn print_figure(path: &str, figure: &str) {
+    println!("| {path} | | {figure} | | |");
+}
+
 pub fn seconds(work: impl FnOnce()) -> f64 {
     let began = Instant::now();
     work();

@@ -26,15 +26,19 @@ impl Application {
         ids.iter().for_each(|id| self.wire.push(&["HGETALL", &format!("aside:{id}")]));
         assert_eq!(self.wire.exchange(ids.len()), 0);
         for row in self.conn.exec_iter(&self.select, ids.to_vec()).unwrap().map(Result::unwrap) {
-            let columns = row.columns();
-            let values: Vec<Vec<u8>> = row.unwrap().into_iter().map(text).collect();
-            let key = [b"aside:", &values[0][..]].concat();
-            let fields = columns.iter().zip(&values).flat_map(|(column, value)| [column.name_ref(), value]);
-            self.wire.push(&[b"HSET", &key[..]].into_iter().chain(fields).collect::<Vec<_>>());
-            self.wire.push(&[b"EXPIRE", &key[..], b"3600"]);
+            push_store(&mut self.wire, row);
         }
         self.wire.exchange(2 * ids.len());
     }
+}
+
+pub fn push_store(wire: &mut Wire, row: mysql::Row) {
+    let columns = row.columns();
+    let values: Vec<Vec<u8>> = row.unwrap().into_iter().map(text).collect();
+    let key = [b"aside:", &values[0][..]].concat();
+    let fields = columns.iter().zip(&values).flat_map(|(column, value)| [column.name_ref(), value]);
+    wire.push(&[b"HSET", &key[..]].into_iter().chain(fields).collect::<Vec<_>>());
+    wire.push(&[b"EXPIRE", &key[..], b"3600"]);
 }
 
 fn text(value: Value) -> Vec<u8> {

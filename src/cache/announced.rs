@@ -16,6 +16,10 @@ impl Cache {
 
     pub(super) fn leave_unproven(&mut self, id: TableId, keys: &[Key], has_new_keys: bool, witness: Witness) {
         let Some(table) = self.tables.get_mut(&id) else { return };
+        // Without locks, the benefit of the doubt would only shorten entries.
+        if witness == Witness::Client && table.def.policy.never_locks {
+            return;
+        }
         let at = self.clock.event();
         table.is_announced |= witness == Witness::Trigger;
         keys.iter().for_each(|key| self.unproven.add_row(&table.def, key, at, witness));
@@ -85,7 +89,11 @@ impl Cache {
 
     /// The keys of a batch that need a share lock before they are read.
     pub(super) fn keys_to_lock(&self, id: TableId, keys: &[Key]) -> Vec<Key> {
-        let doubt = self.unproven.of(self.tables[&id].name_print);
+        let table = &self.tables[&id];
+        if table.def.policy.never_locks {
+            return Vec::new();
+        }
+        let doubt = self.unproven.of(table.name_print);
         let is_in_doubt =
             |key: &&Key| doubt.covers_row(key) || self.own_spelling(id, key).is_some_and(|own| doubt.covers_row(own));
         keys.iter().filter(is_in_doubt).cloned().collect()

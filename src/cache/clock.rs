@@ -13,6 +13,8 @@ pub struct Tick(u64);
 static ORIGIN: LazyLock<(Instant, u64)> = LazyLock::new(|| (Instant::now(), fastrand::u64(1 << 50..1 << 60)));
 
 impl Tick {
+    pub const NEVER: Self = Self(u64::MAX);
+
     pub fn now() -> Self {
         Self(ORIGIN.1 + ORIGIN.0.elapsed().as_micros() as u64)
     }

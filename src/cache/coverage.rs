@@ -1,9 +1,7 @@
 //! Which feed, if any, reports every change to a table.
 
-use std::time::Duration;
-
 use crate::model::{TableDef, TableName};
-use crate::settings::{FeedMode, Rules};
+use crate::settings::FeedMode;
 
 /// Engines whose rows change only through this server's statements on the table itself.
 const LOCAL_ENGINES: [&str; 5] = ["InnoDB", "MyISAM", "Aria", "ROCKSDB", "ARCHIVE"];
@@ -54,7 +52,7 @@ impl Coverage {
     pub fn of(def: &TableDef, mode: FeedMode, binlog: &BinlogState) -> Self {
         let is_filtered =
             |name: &&TableName| matches!(binlog, BinlogState::Followed(filter) if !filter.passes(&name.database));
-        match (Self::overall(mode, binlog), obstacle(def), def.sources().find(is_filtered)) {
+        match (Self::overall(def.policy.feed.unwrap_or(mode), binlog), obstacle(def), def.sources().find(is_filtered)) {
             (Self::Manual, ..) => Self::Manual,
             (_, Some(obstacle), _) => Self::None(obstacle),
             (Self::Binlog, _, Some(TableName { database, .. })) => Self::None(format!(
@@ -66,7 +64,9 @@ impl Coverage {
 
     /// Whether hooks could cover a table that has this coverage without them.
     pub fn leaves_room_for_hooks(&self, def: &TableDef, mode: FeedMode) -> bool {
-        !self.is_watched() && matches!(mode, FeedMode::Auto | FeedMode::Hooks) && obstacle(def).is_none()
+        !self.is_watched()
+            && matches!(def.policy.feed.unwrap_or(mode), FeedMode::Auto | FeedMode::Hooks)
+            && obstacle(def).is_none()
     }
 
     /// Adds why hooks do not help either.
@@ -76,13 +76,6 @@ impl Coverage {
             Self::None(reason) => Self::None(format!("{reason}. Hooks would do instead, but {problem}")),
             watched => watched,
         }
-    }
-
-    /// How long a new entry stays in Redis, before the random shortening. `None` is for good.
-    pub fn lifetime(&self, rules: &Rules) -> Option<Duration> {
-        let ttl = Some(rules.ttl).filter(|ttl| !ttl.is_zero());
-        let bound = rules.max_stale + rules.stale_if_error;
-        if self.is_watched() { ttl } else { Some(ttl.map_or(bound, |ttl| ttl.min(bound))) }
     }
 
     pub fn name(&self) -> &'static str {

@@ -22,7 +22,8 @@ impl Cache {
             keys.iter().for_each(|key| table.notices.for_row(spelling::fingerprint(key), notice));
         }
         for key in keys {
-            self.remove(store, id, key);
+            let was_cached = self.remove(store, id, key);
+            self.after_change(id, key, was_cached);
         }
     }
 
@@ -34,6 +35,12 @@ impl Cache {
             keys.push(key.clone());
             self.leave_unproven(id, &keys, true, witness);
         }
+        let was_cached = self.evict_any_spelling(store, id, key);
+        self.after_change(id, key, was_cached);
+        was_cached
+    }
+
+    fn evict_any_spelling(&mut self, store: &mut impl Store, id: TableId, key: &Key) -> bool {
         let Some(table) = self.tables.get_mut(&id) else { return false };
         let notice = Notice { at: self.clock.event(), mark: Mark::default() };
         table.notices.for_row(spelling::fingerprint(key), notice);
@@ -68,19 +75,22 @@ impl Cache {
         was_servable
     }
 
-    pub(super) fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) {
+    /// Returns whether there was an entry.
+    pub(super) fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) -> bool {
         if !self.absences.is_empty() {
             self.absences.pop(&spelling::identity(key));
         }
-        let Some(table) = self.tables.get_mut(&id).filter(|table| table.has_entries) else { return };
+        let Some(table) = self.tables.get_mut(&id).filter(|table| table.has_entries) else { return false };
         match store.remove(key) {
-            Removal::Missing => {}
+            Removal::Missing => return false,
             Removal::Removed => table.stats.add(Count::RowsEvicted),
             Removal::Refused => {
                 self.wants_sweep = true;
                 self.mask(id, spelling::fingerprint(key));
+                return store.stamp(key).is_some();
             }
         }
+        true
     }
 
     /// Kills the entries with this fingerprint or class without touching the store.
@@ -104,6 +114,9 @@ impl Cache {
         table.notices.for_table(Notice { at: table.floor, mark });
         table.masks = Default::default();
         table.stats.add_broad(reason);
+        if table.is_mirror() && !matches!(reason, Reason::Flush | Reason::Settings) {
+            self.gapped_mirrors.insert(table.def.name.clone());
+        }
         self.wants_sweep |= std::mem::take(&mut table.has_entries);
     }
 

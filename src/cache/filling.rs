@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::fills::Readers;
-use super::keeping::{Landed, MOST_STORED_BYTES};
+use super::keeping::{Kept, Landed, MOST_STORED_BYTES};
 use super::notices::Vantage;
 use super::{Cache, Count, Reason, Store, Tick, Ticket};
 use crate::error::{Code, Error, Result};
@@ -72,7 +72,7 @@ impl Cache {
     pub fn want(&mut self, id: TableId, key: Key, ticket: Ticket, wants_fresh: bool, deadline: Tick) {
         let Some(table) = self.tables.get_mut(&id) else { return self.orphans.push(ticket) };
         table.stats.add(Count::Misses);
-        self.enqueue(id, key, Readers { tickets: vec![ticket], deadline, wants_fresh });
+        self.enqueue(id, key, Readers { tickets: vec![ticket], deadline, wants_fresh, is_reload: false });
     }
 
     fn enqueue(&mut self, id: TableId, key: Key, readers: Readers) {
@@ -158,15 +158,24 @@ impl Cache {
         let (free, mut room): (HashSet<Key>, _) = (free.into_iter().collect(), MOST_STORED_BYTES);
         for ((key, fill), outcome) in flight.fills.into_iter().zip(found) {
             let outcome = outcome.map(|found| found.map(Rc::new));
+            let (mut suits_late, mut kept) = (true, Kept::Unproven);
             // An error goes to everyone, so that failures do not multiply into retries.
-            let suits_late = outcome.as_ref().map_or(true, |found| {
+            if let Ok(found) = &outcome {
                 let result = Landed { table: id, asked: &key, found: found.as_deref(), vantage };
-                let is_current = self.is_current(&result, free.contains(&key)) && store.is_primary();
-                if is_current && !fill.is_superseded {
-                    self.keep(store, &result, fill.early.wants_fresh, &mut room);
+                let stamp = self.stamp_if_current(&result, free.contains(&key)).filter(|_| store.is_primary());
+                suits_late = stamp.is_some();
+                if let Some(stamp) = stamp.filter(|_| !fill.is_superseded) {
+                    let overrules = fill.early.wants_fresh || (fill.early.is_reload && found.is_none());
+                    kept = self.keep(store, &result, stamp, overrules, &mut room);
                 }
-                is_current
-            });
+            }
+            if fill.early.is_reload {
+                self.end_reload(
+                    id,
+                    key.clone(),
+                    if outcome.as_ref().is_err_and(|error| !error.is_outage()) { Kept::Refused } else { kept },
+                );
+            }
             fill.early.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));
             if suits_late {
                 fill.late.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));

@@ -32,6 +32,8 @@ pub struct Readers {
     /// When the last of them gives up.
     pub deadline: Tick,
     pub wants_fresh: bool,
+    /// The key is listed in the table's `Reloads`, which must hear how this ends.
+    pub is_reload: bool,
 }
 
 impl Readers {
@@ -39,6 +41,7 @@ impl Readers {
         self.tickets.extend(others.tickets);
         self.deadline = self.deadline.max(others.deadline);
         self.wants_fresh |= others.wants_fresh;
+        self.is_reload |= others.is_reload;
     }
 }
 
@@ -88,6 +91,21 @@ impl Fills {
         self.queued.insert(key, readers);
     }
 
+    /// Reloads wait behind misses, and take at most one lane.
+    pub fn has_room_for_reloads(&self) -> bool {
+        let has_reloads = |flight: &&Flight| flight.fills.values().any(|fill| fill.early.is_reload);
+        self.order.is_empty() && !self.flights.iter().filter(has_reloads).any(|flight| flight.is_running)
+    }
+
+    pub fn want_reload(&mut self, key: Key) {
+        self.want(key, Readers { deadline: Tick::NEVER, is_reload: true, ..Readers::default() }, |_| false);
+    }
+
+    /// A flight for keys that are not known yet. It takes no lane.
+    pub fn launch_range(&mut self, vantage: Vantage) {
+        self.flights.push(Flight { vantage, is_running: false, fills: IndexMap::default() });
+    }
+
     pub fn queued(&self) -> usize {
         self.order.len()
     }
@@ -110,7 +128,7 @@ impl Fills {
         1 + running.count() < lanes
     }
 
-    fn batch_size(&self) -> usize {
+    pub fn batch_size(&self) -> usize {
         (BATCH_BYTES / self.row_bytes.max(1)).clamp(1, MOST_KEYS)
     }
 

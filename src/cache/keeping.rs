@@ -15,11 +15,20 @@ pub struct Landed<'a> {
     pub vantage: Vantage,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    Stored,
+    /// It is too large, or Redis would not take it.
+    Refused,
+    /// It was not stored, or only for the length of the bound.
+    Unproven,
+}
+
 impl Cache {
-    /// Whether the result could be served as an entry. `was_free` says that its key was locked without waiting.
-    pub(super) fn is_current(&mut self, result: &Landed, was_free: bool) -> bool {
+    /// The stamp under which the result could be served. `was_free` says that its key was locked without waiting.
+    pub(super) fn stamp_if_current(&mut self, result: &Landed, was_free: bool) -> Option<Stamp> {
         let Landed { table: id, asked, found, vantage } = *result;
-        let Some(table) = self.tables.get_mut(&id) else { return false };
+        let table = self.tables.get_mut(&id)?;
         found.iter().for_each(|(_, row)| table.fills.saw_row_of(row.size()));
         let is_overtaken = match found {
             Some((own, _)) => table.notices.overtake_row(&table.def, own, vantage),
@@ -27,46 +36,59 @@ impl Cache {
         };
         let stamp = Stamp { sent: vantage.sent, is_watched: table.coverage.is_watched() };
         let is_recent = table.doubt(stamp, self.binlog_current, self.clock.now()) < self.rules.max_stale;
+        let never_locks = table.def.policy.never_locks;
         found.iter().for_each(|(own, _)| self.learn_spelling(id, asked, own));
-        let is_current =
-            !is_overtaken && is_recent && self.prove(id, asked, found.map(|(own, _)| own), vantage.sent, was_free);
-        if let Some(table) = self.tables.get_mut(&id).filter(|_| !is_current) {
-            table.stats.add(Count::FillsCancelled);
+        let is_timely = !is_overtaken && is_recent;
+        let is_proven = is_timely && self.prove(id, asked, found.map(|(own, _)| own), vantage.sent, was_free);
+        if is_proven || (is_timely && never_locks && self.clock.now().since(vantage.sent) < self.rules.max_stale) {
+            return Some(Stamp { is_watched: stamp.is_watched && is_proven, ..stamp });
         }
-        is_current
+        self.tables.get_mut(&id)?.stats.add(Count::FillsCancelled);
+        None
     }
 
-    /// `room` is what is left of the batch's `MOST_STORED_BYTES`.
-    pub(super) fn keep(&mut self, store: &mut impl Store, result: &Landed, was_fresh: bool, room: &mut usize) {
-        let Landed { table: id, asked, found, vantage } = *result;
-        let Some(table) = self.tables.get_mut(&id) else { return };
-        let (def, stamp) = (&table.def, Stamp { sent: vantage.sent, is_watched: table.coverage.is_watched() });
+    /// `overrules` says that the result may show a change that no notice reported, so that what it contradicts must
+    /// go. `room` is what is left of the batch's `MOST_STORED_BYTES`.
+    pub(super) fn keep(
+        &mut self,
+        store: &mut impl Store,
+        result: &Landed,
+        stamp: Stamp,
+        overrules: bool,
+        room: &mut usize,
+    ) -> Kept {
+        let Landed { table: id, asked, found, .. } = *result;
+        let Some(table) = self.tables.get_mut(&id) else { return Kept::Refused };
+        let (def, kept) = (&table.def, if stamp.is_watched { Kept::Stored } else { Kept::Unproven });
         let Some((own, row)) = found else {
-            if was_fresh {
+            if overrules {
                 self.remove_spellings(store, id, asked);
             }
             if !self.rules.negative_ttl.is_zero() {
                 self.absences.put(spelling::identity(asked), stamp);
             }
-            return;
+            return kept;
         };
         let fits = *room > 0
             && row.size() <= self.rules.max_row_bytes
             && def.columns.iter().all(|column| column.name != STAMP_FIELD);
         // Shortened at random, so that rows loaded together do not expire together.
-        let life = table.coverage.lifetime(&self.rules).map(|life| life.mul_f64(1.0 - fastrand::f64() / 10.0));
+        let life = self
+            .rules
+            .lifetime(def.policy.ttl, stamp.is_watched)
+            .map(|life| life.mul_f64(1.0 - fastrand::f64() / 10.0));
         let is_stored = fits && store.put(def, own, row, stamp, life);
         if is_stored {
             (table.has_entries, *room) = (true, room.saturating_sub(row.size()));
         }
         table.stats.add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
-        // A FRESH read may have found a change that no notice reported. What it contradicts must go.
-        if was_fresh {
+        if overrules {
             self.absences.pop(&spelling::identity(asked));
             self.absences.pop(&spelling::identity(own));
             if !is_stored {
                 self.remove(store, id, own);
             }
         }
+        if is_stored { kept } else { Kept::Refused }
     }
 }

@@ -46,8 +46,13 @@ impl Cache {
         let Some(table) = self.tables.get_mut(&id) else { return Found::Unknown };
         let (now, rules) = (self.clock.now(), &self.rules);
         let grace = if tolerance == Tolerance::Outage { rules.stale_if_error } else { Duration::ZERO };
-        let is_servable = |key: &[u8], stamp| {
-            table.holds(key, stamp, now) && table.doubt(stamp, self.binlog_current, now) < rules.max_stale + grace
+        let ttl = table.def.policy.ttl.unwrap_or(rules.ttl);
+        let is_servable = |key: &[u8], stamp: Stamp| {
+            // The age matters if the ttl has been lowered since.
+            let is_young = now.since(stamp.sent) < ttl || ttl.is_zero();
+            table.holds(key, stamp, now)
+                && is_young
+                && table.doubt(stamp, self.binlog_current, now) < rules.max_stale + grace
         };
         let mut servable = |key: &[u8]| read(key).filter(|(stamp, _)| is_servable(key, *stamp));
 
@@ -72,6 +77,15 @@ impl Cache {
             (_, Tolerance::Outage) => table.stats.add(Count::StaleHits),
             (Found::Row { .. }, _) => table.stats.add(Count::Hits),
             (Found::Absent, _) => [Count::Hits, Count::AbsentHits].into_iter().for_each(|count| table.stats.add(count)),
+        }
+        if let (Found::Row { stamp, own_key, .. }, Tolerance::Bound) = (&found, tolerance) {
+            let life = rules
+                .lifetime(Some(ttl), stamp.is_watched)
+                .map(|life| if stamp.is_watched { life } else { life.min(rules.max_stale) });
+            // Well before the earliest expiry, which is a tenth short of the lifetime.
+            if life.is_some_and(|life| now.since(stamp.sent) > life * 3 / 4) {
+                self.reload(id, own_key.as_deref().unwrap_or(key), Duration::ZERO);
+            }
         }
         found
     }

@@ -3,6 +3,7 @@
 //! The cache is a state machine with no threads and no Redis or MySQL types. Redis's main thread owns it.
 
 mod announced;
+mod background;
 mod clock;
 mod coverage;
 mod evictions;
@@ -11,6 +12,7 @@ mod fills;
 mod keeping;
 mod lookups;
 mod notices;
+mod reloads;
 mod spelling;
 mod stats;
 mod store;
@@ -23,9 +25,10 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use lru::LruCache;
 
+pub use self::background::RangeRead;
 use self::clock::Clock;
 pub use self::clock::{Stamp, Tick};
 pub use self::coverage::{BinlogState, Coverage, LogFilter};
@@ -39,7 +42,7 @@ pub use self::store::{Removal, Store};
 pub use self::table::Table;
 use self::unproven::Unproven;
 pub use self::unproven::Witness;
-use crate::model::{Key, Mark, TableDef, TableId};
+use crate::model::{Key, Mark, TableDef, TableId, TableName};
 use crate::settings::Rules;
 
 const MOST_ABSENCES: NonZero<usize> = NonZero::new(50_000).unwrap();
@@ -67,6 +70,8 @@ pub struct Cache {
     /// The counts of forgotten tables, and of events that concern no single table.
     other_stats: Stats,
     wants_sweep: bool,
+    next_reload: Option<Tick>,
+    gapped_mirrors: HashSet<TableName>,
     /// Readers whose table was forgotten, and who must start again.
     orphans: Vec<Ticket>,
     /// Tables that the feed need no longer watch.
@@ -96,6 +101,8 @@ impl Cache {
             other_stats: Stats::default(),
             // A dump may have brought entries from an earlier run.
             wants_sweep: true,
+            next_reload: None,
+            gapped_mirrors: HashSet::default(),
             orphans: Vec::new(),
             forgotten: Vec::new(),
         }
@@ -169,9 +176,13 @@ impl Cache {
         self.tables.keys().copied().collect()
     }
 
-    /// The tables that the binlog may concern: all but those whose user reports changes.
+    /// The tables whose feed may be the binlog.
     pub fn followed_ids(&self) -> Vec<TableId> {
-        self.tables().filter(|(_, table)| table.coverage != Coverage::Manual).map(|(id, _)| id).collect()
+        self.tables().filter(|(_, table)| self.follows(&table.def)).map(|(id, _)| id).collect()
+    }
+
+    pub fn follows(&self, def: &TableDef) -> bool {
+        def.policy.feed.unwrap_or(self.rules.feed).allows_binlog()
     }
 
     pub fn take_forgotten(&mut self) -> Vec<(TableId, Arc<TableDef>)> {

@@ -60,6 +60,10 @@ impl Notices {
         self.arrival.at
     }
 
+    pub fn overtake_table(&self, vantage: Vantage) -> bool {
+        self.table.is_missed_from(vantage)
+    }
+
     /// Whether a read of the row at `key` may have missed a change.
     pub fn overtake_row(&self, def: &TableDef, key: &[u8], vantage: Vantage) -> bool {
         let is_missed = |print| self.rows.get(&print).is_some_and(|notice| notice.is_missed_from(vantage));

@@ -7,8 +7,9 @@ use foldhash::HashMap;
 
 use super::fills::Fills;
 use super::notices::Notices;
+use super::reloads::Reloads;
 use super::{Coverage, Stamp, Stats, Tick, spelling, unproven};
-use crate::model::TableDef;
+use crate::model::{OnChange, TableDef};
 
 pub struct Table {
     pub def: Arc<TableDef>,
@@ -31,11 +32,12 @@ pub struct Table {
     pub(super) name_print: u64,
     pub(super) notices: Notices,
     pub(super) fills: Fills,
+    pub(super) reloads: Reloads,
 }
 
 impl Table {
     pub(super) fn new(def: Arc<TableDef>, coverage: Coverage, may_use_hooks: bool, checked: Tick, now: Tick) -> Self {
-        let (stats, masks, notices, fills, hooks_current) = Default::default();
+        let (stats, masks, notices, fills, reloads, hooks_current) = Default::default();
         let name_print = unproven::print_of(&def.name);
         Self {
             def,
@@ -51,6 +53,7 @@ impl Table {
             checked,
             notices,
             fills,
+            reloads,
         }
     }
 
@@ -74,6 +77,20 @@ impl Table {
     /// The time up to which the definition is known to be right.
     pub fn definition_known(&self, binlog_current: Tick) -> Tick {
         if self.coverage == Coverage::Binlog { self.checked.max(binlog_current) } else { self.checked }
+    }
+
+    /// A table without a feed is not mirrored, whatever its policy says.
+    pub fn is_mirror(&self) -> bool {
+        self.def.policy.on_change == OnChange::Mirror && self.coverage.is_watched()
+    }
+
+    pub fn reloading(&self) -> usize {
+        self.reloads.len()
+    }
+
+    /// How many of its rows one query should ask for.
+    pub fn batch_size(&self) -> usize {
+        self.fills.batch_size()
     }
 
     pub fn queued(&self) -> usize {

@@ -7,6 +7,7 @@ use crate::cache::{Reason, Witness};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result};
 use crate::host::{Permission, Server, Waker};
+use crate::model::{Mark, TableId};
 use crate::reply::Reply;
 
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -32,15 +33,29 @@ pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     check_primary()?;
     Waker::wake();
     if call.arguments[1] == b"*" {
-        engine.forget_tables(|_| true, Reason::Flush);
+        engine.cache.ids().into_iter().for_each(|table| flush_table(engine, table));
         return Ok(Reply::Ok);
     }
-    // The definition goes too, so that a FLUSH after ALTER TABLE is all that a manual feed needs.
     let outcome = engine.on_table(call, |engine, table, _| {
-        engine.cache.forget(table, Reason::Flush);
+        flush_table(engine, table);
         Ok(Reply::Ok)
     });
     unless_nothing_is_cached(call, outcome, Reply::Ok)
+}
+
+fn flush_table(engine: &mut Engine, id: TableId) {
+    let Some((name, is_mirror)) = engine.cache.table(id).map(|table| (table.def.name.clone(), table.is_mirror()))
+    else {
+        return;
+    };
+    engine.stop_warming(|warming| warming.lowercase() == name.lowercase(), "by FLUSH");
+    if is_mirror {
+        // It stays watched, so that no change goes unmirrored.
+        engine.cache.drop_table(id, Mark::default(), Reason::Flush);
+    } else {
+        // The definition goes too, so that a FLUSH after ALTER TABLE is all that a manual feed needs.
+        engine.cache.forget(id, Reason::Flush);
+    }
 }
 
 /// A table that is not loaded has no entries. A caller that can wait still does, to hear of a misspelt name.
@@ -48,7 +63,7 @@ fn unless_nothing_is_cached(call: &Call, outcome: Result<Reply, Halt>, reply: Re
     if matches!(outcome, Err(Halt::Load(_))) && !call.may_block() { Ok(reply) } else { outcome }
 }
 
-fn check_primary() -> Result<()> {
+pub fn check_primary() -> Result<()> {
     if Server::now().is_replica() {
         return Err(Code::ReadOnly.because("a replica's entries are the primary's; send this to the primary"));
     }

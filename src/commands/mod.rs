@@ -5,6 +5,7 @@ mod hooks;
 mod ids;
 mod read;
 mod status;
+mod warm;
 
 pub use status::overview;
 
@@ -94,6 +95,34 @@ pub static ALL: &[(Command, Handler)] = &[
             ..NO_ROW
         },
         Engine::sync,
+    ),
+    (
+        Command {
+            name: "mycache.warm",
+            summary: "Loads a table in the background, or with STOP ends that",
+            categories: "write dangerous",
+            tips: ALL_SHARDS,
+            arity: -2,
+            arguments: &[
+                TABLE,
+                Optional(&Clause("LIMIT", &[Integer("rows")])),
+                Optional(&Clause("RATE", &[Integer("rows-per-second")])),
+                Optional(&Flag("STOP")),
+            ],
+            ..NO_ROW
+        },
+        warm::warm,
+    ),
+    (
+        Command {
+            name: "mycache.reload",
+            summary: "Reads the catalog and the password file again",
+            complexity: "O(N) where N is the number of tables in the catalog",
+            categories: "admin dangerous",
+            tips: "request_policy:all_nodes response_policy:all_succeeded",
+            ..NO_ROW
+        },
+        Engine::reload_catalog,
     ),
     (
         Command {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::cache::{Count, Coverage, Stats, Table, Tick};
-use crate::engine::{Call, Engine, Halt};
+use crate::engine::{Call, Engine, Halt, Stage, WarmUp};
 use crate::error::{Code, Error};
+use crate::model::{OnChange, TableId};
 use crate::reply::Reply;
 use crate::settings::FeedMode;
 
@@ -14,7 +15,7 @@ pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     match call.arguments.len() {
         1 => Ok(Reply::Map(overview(engine))),
         2 => engine.on_table(call, |engine, id, _| {
-            Ok(Reply::Map(of_table(engine, engine.cache.table(id).ok_or_else(Error::internal)?)))
+            Ok(Reply::Map(of_table(engine, id, engine.cache.table(id).ok_or_else(Error::internal)?)))
         }),
         _ => Err(Code::Err.because("wrong number of arguments for 'mycache.status' command").into()),
     }
@@ -53,7 +54,7 @@ pub fn overview(engine: &Engine) -> Fields {
         ("mysql", location.map_or(Reply::Nil, Reply::text)),
         ("feed", Reply::text(cache.rules.feed.to_string())),
     ];
-    fields.extend(of_coverage(engine, &coverage, lag));
+    fields.extend(of_coverage(engine, &coverage, None, lag));
     fields.extend([
         ("tables", Reply::count(cache.tables().count())),
         ("jobs", Reply::count(engine.jobs())),
@@ -63,27 +64,40 @@ pub fn overview(engine: &Engine) -> Fields {
         ("lost_notices", Reply::count(engine.plugins.lost_notices)),
         ("sweeping", Reply::count(engine.is_sweeping())),
     ]);
+    fields.push(("reloading", Reply::count(cache.tables().map(|(_, table)| table.reloading()).sum::<usize>())));
+    fields.extend(of_warm_ups(engine, engine.warm_ups()));
     fields.extend(of_stats(&cache.total_stats()));
     fields.push(("last_error", last_error.map_or(Reply::Nil, Reply::text)));
     fields
 }
 
-fn of_table(engine: &Engine, table: &Table) -> Fields {
+fn of_table(engine: &Engine, id: TableId, table: &Table) -> Fields {
     let mut fields = vec![
         ("table", Reply::text(&table.def.label)),
         ("key", Reply::Array(table.def.key_names().into_iter().map(Reply::text).collect())),
         ("columns", Reply::count(table.def.columns.len())),
     ];
     let current = if table.coverage == Coverage::Hooks { table.hooks_current } else { engine.cache.binlog_current };
-    fields.extend(of_coverage(engine, &table.coverage, lag(engine, current)));
-    fields.push(("queued_ids", Reply::count(table.queued())));
+    fields.extend(of_coverage(engine, &table.coverage, table.def.policy.ttl, lag(engine, current)));
+    let on_change = table.def.policy.on_change;
+    let on_change = if on_change == OnChange::Mirror && !table.is_mirror() {
+        "mirror refused: no feed".into()
+    } else {
+        on_change.to_string()
+    };
+    fields.extend([
+        ("on_change", Reply::text(on_change)),
+        ("queued_ids", Reply::count(table.queued())),
+        ("reloading", Reply::count(table.reloading())),
+    ]);
+    fields.extend(of_warm_ups(engine, engine.warm_ups().filter(|(table, _)| *table == Some(id))));
     fields.extend(of_stats(&table.stats));
     fields
 }
 
-fn of_coverage(engine: &Engine, coverage: &Coverage, lag: Option<Duration>) -> Fields {
+fn of_coverage(engine: &Engine, coverage: &Coverage, own_ttl: Option<Duration>, lag: Option<Duration>) -> Fields {
     let cache = &engine.cache;
-    let lifetime = coverage.lifetime(&cache.rules).map_or(0, |lifetime| lifetime.as_millis());
+    let lifetime = cache.rules.lifetime(own_ttl, coverage.is_watched()).map_or(0, |lifetime| lifetime.as_millis());
     let lag =
         lag.filter(|_| matches!(coverage, Coverage::Binlog | Coverage::Hooks)).map(|lag| Reply::count(lag.as_millis()));
     vec![
@@ -97,6 +111,29 @@ fn of_coverage(engine: &Engine, coverage: &Coverage, lag: Option<Duration>) -> F
 /// How long ago the cache was last proven current.
 fn lag(engine: &Engine, current: Tick) -> Option<Duration> {
     (current != Tick::default()).then(|| engine.cache.now().since(current))
+}
+
+/// Sums up the warm-ups that are running, or else all of them.
+fn of_warm_ups<'a>(engine: &Engine, all: impl Iterator<Item = (Option<TableId>, &'a WarmUp)>) -> Fields {
+    let (running, ended): (Vec<_>, Vec<_>) = all.partition(|(_, warm_up)| warm_up.is_running());
+    let shown = if running.is_empty() { ended } else { running };
+    let state = shown.last().map_or("none".into(), |(id, warm_up)| {
+        match (&warm_up.stage, id.and_then(|id| engine.cache.table(id))) {
+            (Stage::Done, _) => "done".into(),
+            (Stage::Stopped(why), _) => format!("stopped: {why}"),
+            (_, Some(Table { coverage: Coverage::None(reason), .. })) => format!("waiting for a feed: {reason}"),
+            (_, None) => "waiting for the table".into(),
+            _ => "running".into(),
+        }
+    });
+    let warm_ups = || shown.iter().map(|(_, warm_up)| warm_up);
+    let left: Option<Duration> = warm_ups().map(|warm_up| warm_up.time_left(engine.cache.now())).sum();
+    vec![
+        ("warm_state", Reply::text(state)),
+        ("warm_done", Reply::count(warm_ups().map(|warm_up| warm_up.done).sum::<u64>())),
+        ("warm_total", warm_ups().map(|warm_up| warm_up.total).sum::<Option<u64>>().map_or(Reply::Nil, Reply::count)),
+        ("warm_left_ms", left.map_or(Reply::Nil, |left| Reply::count(left.as_millis()))),
+    ]
 }
 
 fn of_stats(stats: &Stats) -> Fields {

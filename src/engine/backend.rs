@@ -8,8 +8,7 @@ use crate::cache::Reason;
 use crate::error::{Code, Error, Result};
 use crate::feed::Feed;
 use crate::host::{Server, Waker};
-use crate::model::Scope;
-use crate::settings::{FeedMode, Rules, Settings};
+use crate::settings::{Rules, Settings};
 use crate::source::schema::Blueprint;
 use crate::source::{Connector, Pool, Session, Workers};
 
@@ -28,13 +27,11 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn new(settings: &Settings) -> Option<Self> {
-        let address = settings.access.address.clone()?;
-        let scope = Scope::new(&address.database, &settings.tables);
-        let blueprint = Arc::new(Blueprint { scope, prefix: settings.place.prefix.clone() });
+    pub fn new(settings: &Settings, blueprint: Blueprint, follows_binlog: bool) -> Option<Self> {
+        let (address, blueprint) = (settings.access.address.clone()?, Arc::new(blueprint));
         let connector = Arc::new(Connector::new(settings.access.clone(), address));
         let pool = new_pool(&connector, &settings.rules);
-        let follows = matches!(settings.rules.feed, FeedMode::Auto | FeedMode::Binlog) && !Server::now().is_replica();
+        let follows = follows_binlog && !Server::now().is_replica();
         let feed = follows.then(|| Feed::follow_binlog(connector.clone(), settings.rules.max_stale, Waker::wake));
         let feed = feed.and_then(|feed| feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok());
         Some(Self { blueprint, connector, epoch: 1, feed, pool, jobs: 0, completions: channel() })

@@ -18,13 +18,21 @@ use crate::source::Session;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
 const MOST_UNATTENDED: usize = 20_000;
-/// SYNC and HOOKS may take this many times `timeout-ms`.
+/// SYNC, HOOKS and RELOAD may take this many times `timeout-ms`.
 const PATIENCE: u32 = 10;
 const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
     a missing row is being fetched, so a retry will find it";
 
-pub type Job = Box<dyn FnMut(&mut Session) -> Result<String, Error> + Send>;
 pub type Handler = fn(&mut Engine, &Call) -> Result<Reply, Halt>;
+
+/// Work for a worker, and what to make of its result: a reply, or `None` to run the call again.
+pub struct Job {
+    pub read: Box<dyn FnMut(&mut Session) -> JobResult + Send>,
+    pub done: Box<JobEnd>,
+}
+
+type JobResult = Result<String, Error>;
+type JobEnd = dyn FnOnce(&mut Engine, JobResult) -> Option<Reply> + Send;
 
 pub struct Call<'a> {
     /// Starts with the command's name.
@@ -59,7 +67,8 @@ pub enum Halt {
     Sync(u64),
     /// Runs again after the next probe of the hooks.
     HookProbe,
-    /// The reply is the text that a worker gets from this.
+    /// Runs again once the feed has said whether it works.
+    FeedStart,
     Job(Job),
 }
 
@@ -93,6 +102,7 @@ pub(super) struct Calls {
     waiting: HashMap<u64, Waiting>,
     last_id: u64,
     to_retry: Vec<u64>,
+    await_feed: Vec<u64>,
     jobs: VecDeque<(u64, Job)>,
     /// Each waiting SYNC's probe request and call, in the order of the requests.
     syncs: VecDeque<(u64, u64)>,
@@ -155,7 +165,10 @@ impl Engine {
             self,
             &Call { arguments, client: Some(client), user: &user, arrived, may_block: client.may_block() },
         ) {
-            Ok(reply) => return Some(reply),
+            Ok(reply) => {
+                self.schedule_reloads();
+                return Some(reply);
+            }
             Err(Halt::Fail(error)) => return Some(Reply::Error(error)),
             Err(halt) => halt,
         };
@@ -182,6 +195,7 @@ impl Engine {
             Halt::Fail(error) => return call.answer(Reply::Error(error)),
             Halt::Load(name) => self.loads.want(name, id, call.deadline),
             Halt::Sync(request) => self.calls.syncs.push_back((request, id)),
+            Halt::FeedStart => self.calls.await_feed.push(id),
             Halt::HookProbe => self.hooks.await_probe([id]),
             Halt::Job(job) => self.calls.jobs.push_back((id, job)),
             Halt::Read(read) => {
@@ -195,12 +209,21 @@ impl Engine {
     pub(super) fn start_job(&mut self) -> bool {
         let Some((id, job)) = self.calls.jobs.pop_front() else { return false };
         if self.calls.waiting.contains_key(&id) {
-            self.submit(job, move |engine, text| engine.calls.finish(id, text.map_or_else(Reply::Error, Reply::text)));
+            self.submit(job.read, move |engine, outcome| {
+                // A caller who has been told of a timeout must not find the work done after all.
+                match engine.calls.waiting.contains_key(&id).then(|| (job.done)(engine, outcome)).flatten() {
+                    Some(reply) => engine.calls.finish(id, reply),
+                    None => engine.calls.retry([id]),
+                }
+            });
         }
         true
     }
 
     pub(super) fn retry_calls(&mut self) {
+        if !self.calls.await_feed.is_empty() && self.feed_due <= Tick::now() {
+            self.calls.to_retry.append(&mut self.calls.await_feed);
+        }
         self.calls.retry(self.cache.take_orphans().iter().map(|ticket| ticket.call));
         for id in std::mem::take(&mut self.calls.to_retry) {
             let Some(mut call) = self.calls.waiting.remove(&id) else { continue };

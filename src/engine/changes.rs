@@ -59,7 +59,7 @@ impl Engine {
     /// Succeeds once reads show everything that MySQL had committed before the call.
     pub fn sync(&mut self, call: &Call) -> Result<Reply, Halt> {
         self.backend()?;
-        if self.hooks.probed < call.arrived && self.hook_candidates().next().is_some() {
+        if self.wants_hook_probe(call) {
             return Err(Halt::HookProbe);
         }
         self.cache.drop_unwatched();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::cache::{Coverage, Table, Tick};
 use crate::error::{Code, Error};
-use crate::model::TableId;
+use crate::model::{OnChange, TableId};
 
 const RECHECK: Duration = Duration::from_secs(1);
 
@@ -19,7 +19,7 @@ pub struct Health {
     pub feed_error: Option<Error>,
     is_suspect: bool,
     checked: Tick,
-    /// The reasons for having no feed that the log already shows.
+    /// The problems that the log already shows.
     reported: HashSet<String>,
 }
 
@@ -36,6 +36,12 @@ impl Health {
         self.is_up = Some(outage.is_none());
         if let Some(error) = error.filter(|error| error.code != Code::NoTable) {
             self.last_error = Some(error.clone());
+        }
+    }
+
+    pub(super) fn report(&mut self, problem: String) {
+        if self.reported.insert(problem.clone()) {
+            log::warn!("{problem}");
         }
     }
 
@@ -59,10 +65,13 @@ impl Health {
 impl Engine {
     /// Logs why a table has no feed, once for each reason.
     pub(super) fn report_coverage(&mut self, id: TableId) {
-        if let Some(Table { def, coverage: Coverage::None(reason), .. }) = self.cache.table(id)
-            && self.health.reported.insert(reason.clone())
-        {
-            log::warn!("rows of {} live only {} ms: {reason}", def.label, self.cache.rules.max_stale.as_millis());
+        let Some(Table { def, coverage: Coverage::None(reason), .. }) = self.cache.table(id) else { return };
+        let bound = self.cache.rules.max_stale.as_millis();
+        if self.health.reported.insert(reason.clone()) {
+            log::warn!("rows of {} live only {bound} ms: {reason}", def.label);
+        }
+        if def.policy.on_change == OnChange::Mirror {
+            self.health.report(format!("{} is not mirrored, because it has no feed: {reason}", def.label));
         }
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use lru::LruCache;
 
-use super::Engine;
+use super::{Call, Engine};
 use crate::cache::{Coverage, Reason, Tick};
 use crate::error::Result;
 use crate::feed::hooks::open_writers;
@@ -61,7 +61,7 @@ pub(super) struct Hooks {
     /// For each trusted table: its identity, and whether to drop it once more at the next probe.
     trusted: HashMap<TableId, (u64, bool)>,
     /// When the last probe that finished was sent.
-    pub probed: Tick,
+    probed: Tick,
     /// When the open transactions were listed, and those of them that still are.
     writers: Option<(Tick, Vec<u64>)>,
     last_listing: Tick,
@@ -107,6 +107,11 @@ impl Engine {
     /// The tables that have nothing but hooks to rely on.
     pub(super) fn hook_candidates(&self) -> impl Iterator<Item = (TableId, &Arc<TableDef>)> {
         self.cache.tables().filter(|(_, table)| table.may_use_hooks).map(|(id, table)| (id, &table.def))
+    }
+
+    /// Whether a probe could tell this call something new.
+    pub fn wants_hook_probe(&self, call: &Call) -> bool {
+        self.hooks.probed < call.arrived && self.hook_candidates().next().is_some()
     }
 
     pub(super) fn start_hook_probe(&mut self) -> bool {

@@ -8,17 +8,19 @@ mod changes;
 mod health;
 mod hooks;
 mod json;
+mod policies;
 mod reads;
 mod sweeper;
 mod tables;
 mod view;
+mod warming;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use self::backend::Backend;
 use self::calls::Calls;
-pub use self::calls::{Call, Halt, Handler};
+pub use self::calls::{Call, Halt, Handler, Job};
 pub use self::health::Health;
 pub use self::hooks::Report;
 use self::hooks::{Hooks, Plugins};
@@ -26,12 +28,16 @@ pub use self::reads::{Quantity, Request};
 use self::sweeper::Sweeper;
 use self::tables::Loads;
 pub use self::view::View;
+use self::warming::Warming;
+pub use self::warming::{Pace, Stage, WarmUp};
 use crate::cache::{BinlogState, Cache, Reason, Tick};
+use crate::catalog::Catalog;
 use crate::feed::{Visibility, probe_interval};
 use crate::host::{self, Gil, Keyspace, Memos, Server, ServerEvent, Waker};
 use crate::model::{Mark, key};
 use crate::settings::Settings;
 use crate::source::Workers;
+use crate::source::schema::Blueprint;
 
 const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -58,13 +64,19 @@ pub struct Engine {
     loads: Loads,
     hooks: Hooks,
     pub plugins: Plugins,
+    catalog: Catalog,
+    warming: Warming,
+    /// When mirrored and warming tables were last asked for.
+    residents_loaded: Tick,
+    /// When the timer for reloads will fire, if one is set.
+    reload_timer: Option<Tick>,
     sweeper: Sweeper,
     tidied: Tick,
 }
 
 impl Engine {
     pub fn load(settings: Settings) -> Result<(), String> {
-        check_database(&settings)?;
+        let catalog = check(&settings, None)?;
         ENGINE.replace(Some(Self {
             cache: Cache::new(settings.rules.clone(), BinlogState::Unavailable(NOT_CONNECTED.into())),
             settings,
@@ -78,6 +90,10 @@ impl Engine {
             loads: Loads::default(),
             hooks: Hooks::default(),
             plugins: Plugins::default(),
+            catalog,
+            warming: Warming::default(),
+            residents_loaded: Tick::default(),
+            reload_timer: None,
             sweeper: Sweeper::default(),
             tidied: Tick::default(),
         }));
@@ -98,7 +114,7 @@ impl Engine {
     }
 
     pub fn configure(&mut self, new: Settings) -> Result<(), String> {
-        check_database(&new)?;
+        let catalog = check(&new, (new.catalog == self.settings.catalog).then_some(&self.catalog))?;
         let old = std::mem::replace(&mut self.settings, new);
         let new = &self.settings;
         self.cache.rules = new.rules.clone();
@@ -108,17 +124,23 @@ impl Engine {
         if (&old.access, &old.place, &old.tables, old.rules.feed)
             != (&new.access, &new.place, &new.tables, new.rules.feed)
         {
+            self.catalog = catalog;
             self.restart(Reason::Settings);
-        } else if let Some(backend) = &mut self.backend {
+            return Ok(());
+        }
+        if let Some(backend) = &mut self.backend {
             backend.adjust(&old.rules, &new.rules, &self.workers);
         }
-        Ok(())
+        if catalog == self.catalog { Ok(()) } else { self.apply_catalog(catalog).map_err(|error| error.message) }
     }
 
     /// Drops everything cached, and connects anew. Waiting calls start again.
     fn restart(&mut self, reason: Reason) {
         self.is_started = true;
-        if let Some(old) = std::mem::replace(&mut self.backend, Backend::new(&self.settings)) {
+        // The catalog was checked against these settings when either was set.
+        let blueprint = Blueprint::new(&self.settings, &self.catalog).ok().flatten();
+        let backend = blueprint.and_then(|blueprint| Backend::new(&self.settings, blueprint, self.follows_binlog()));
+        if let Some(old) = std::mem::replace(&mut self.backend, backend) {
             old.retire(&self.workers);
         }
         self.health = Health::default();
@@ -127,7 +149,8 @@ impl Engine {
         self.visibility = None;
         self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
         self.cache.request_sweep();
-        (self.loads, self.hooks) = Default::default();
+        (self.loads, self.hooks, self.warming) = Default::default();
+        self.preload(|_| true);
         self.calls.retry_all();
         Waker::wake();
     }
@@ -139,6 +162,7 @@ impl Engine {
     }
 
     pub fn notice(&mut self, event: ServerEvent) {
+        let reason = if matches!(event, ServerEvent::Flushed { .. }) { Reason::Flush } else { Reason::RedisEvent };
         let affected = match event {
             // Loading a dump also raises events before the engine has started.
             _ if !self.is_started => return,
@@ -150,7 +174,7 @@ impl Engine {
                 self.cache.table_id(&label).into_iter().collect()
             }
         };
-        affected.into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), Reason::RedisEvent));
+        affected.into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), reason));
         self.cache.request_sweep();
     }
 
@@ -166,19 +190,43 @@ impl Engine {
         }
         for (id, def) in self.cache.take_forgotten() {
             self.feed().into_iter().for_each(|feed| feed.watchlist.remove(id, &def));
+            self.residents_loaded = Tick::default();
         }
         self.retry_calls();
+        self.tend_warm_ups();
+        self.load_residents();
         self.dispatch();
+        self.schedule_reloads();
         if self.calls.has_retries() {
             Waker::wake();
         }
         self.sweep();
     }
 
+    /// Hands out the free connections, in order of urgency.
     fn dispatch(&mut self) {
+        if self.cache.next_reload().is_some() && Server::now().takes_writes() {
+            self.cache.queue_reloads();
+        }
         while self.has_free_connection()
-            && (self.start_hook_probe() || self.start_load() || self.start_job() || self.start_batch())
+            && (self.start_hook_probe()
+                || self.start_load()
+                || self.start_job()
+                || self.start_batch()
+                || self.start_range())
         {}
+    }
+
+    /// Makes sure that the main thread wakes for the next reload, which may be well before the next tick.
+    fn schedule_reloads(&mut self) {
+        let Some(due) = self.cache.next_reload() else { return };
+        let now = Tick::now();
+        // One that is overdue is waiting for a lane or for a pause to end.
+        let due = due.max(now.after(TURN * 2));
+        if self.reload_timer.is_none_or(|set| set <= now || set > due.after(BUSY_TICK)) {
+            self.reload_timer = Some(due);
+            host::set_timer(due.since(now) + TURN, || _ = Self::with(Self::pump));
+        }
     }
 
     fn on_tick() {
@@ -187,7 +235,7 @@ impl Engine {
             engine.expire_calls();
             engine.pump();
             engine.tidy();
-            let is_busy = !engine.calls.is_empty() || engine.sweeper.is_busy();
+            let is_busy = !engine.calls.is_empty() || engine.sweeper.is_busy() || engine.warming.is_busy();
             if is_busy { BUSY_TICK } else { IDLE_TICK.min(probe_interval(engine.settings.rules.max_stale) / 2) }
         });
         host::set_timer(next.unwrap_or(IDLE_TICK), Self::on_tick);
@@ -219,9 +267,11 @@ impl Engine {
     }
 }
 
-fn check_database(settings: &Settings) -> Result<(), String> {
+/// Checks what the settings cannot tell by themselves. Gives their catalog, which is read unless it is `kept`.
+fn check(settings: &Settings, kept: Option<&Catalog>) -> Result<Catalog, String> {
     let db = settings.place.db;
     Keyspace::open(Server::now(), db, None)
-        .map(drop)
-        .ok_or_else(|| format!("mycache.db is {db}, but Redis has no such database"))
+        .ok_or_else(|| format!("mycache.db is {db}, but Redis has no such database"))?;
+    let catalog = kept.cloned().map_or_else(|| Catalog::read(settings.catalog.as_deref()), Ok);
+    catalog.and_then(|catalog| Blueprint::new(settings, &catalog).map(|_| catalog)).map_err(|error| error.message)
 }

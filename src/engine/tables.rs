@@ -123,6 +123,11 @@ impl Engine {
         if self.loads.folds_names { scope.lowercase().label(&name.lowercase()) } else { scope.label(name) }
     }
 
+    /// The name as a definition would have it.
+    pub(super) fn stored_name(&self, name: TableName) -> TableName {
+        if self.loads.folds_names { name.lowercase() } else { name }
+    }
+
     pub fn loaded_table(&self, name: &TableName) -> Option<TableId> {
         self.cache.table_id(self.label_of(&self.backend().ok()?.blueprint.scope, name).as_bytes())
     }
@@ -151,6 +156,9 @@ impl Engine {
                 if error.code == Code::NoTable {
                     let gone = name.clone();
                     self.forget_loaded(&|name| *name == gone, Reason::Ddl);
+                    if self.blueprint().is_ok_and(|blueprint| blueprint.tables.0.contains_key(name)) {
+                        self.health.report(format!("a table in the catalog is not served: {}", error.message));
+                    }
                     self.loads.refusals.put(name.clone(), (asked, error.clone()));
                 }
                 return load.calls.iter().for_each(|&call| self.calls.finish(call, Reply::Error(error.clone())));
@@ -158,6 +166,7 @@ impl Engine {
         };
         self.loads.folds_names = folds_names;
         if load.overtaken_by.iter().any(|concerns| def.sources().any(&**concerns)) {
+            self.residents_loaded = Tick::default();
             return self.calls.retry(load.calls);
         }
         let known = self.cache.table_id(def.label.as_bytes());
@@ -179,10 +188,10 @@ impl Engine {
     }
 
     fn adopt(&mut self, def: &Arc<TableDef>, asked: Tick) -> TableId {
-        let feed = self.backend.as_ref().and_then(|backend| backend.feed.as_ref());
+        let feed = self.backend.as_ref().and_then(|backend| backend.feed.as_ref()).filter(|_| self.cache.follows(def));
         self.cache.adopt(def.clone(), asked, |id| {
             feed.into_iter().for_each(|feed| feed.watchlist.add(id, def));
-            self.visibility.as_ref().map_or(Mark::default(), |visibility| visibility.latest())
+            feed.and(self.visibility.as_ref()).map_or(Mark::default(), |visibility| visibility.latest())
         })
     }
 

@@ -76,12 +76,11 @@ impl Server {
 
     /// The share of `maxmemory` in use, or 0 if there is no limit.
     pub fn memory_used(self) -> f32 {
-        // SAFETY: the function only reads counters.
-        if self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) {
-            unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
-        } else {
-            0.0
+        if !self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) {
+            return 0.0;
         }
+        // SAFETY: the function only reads counters.
+        unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
     }
 
     pub(super) fn evicts_keys_that_expire(self) -> bool {

@@ -3,6 +3,7 @@
 pub mod key;
 mod key_type;
 mod name;
+mod policy;
 mod row;
 mod table;
 mod temporal;
@@ -10,6 +11,7 @@ mod temporal;
 pub use key::Key;
 pub use key_type::{Collation, KeyType, TextType};
 pub use name::{Scope, TableName};
+pub use policy::{OnChange, Policy};
 pub use row::Row;
 pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
 

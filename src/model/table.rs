@@ -1,6 +1,6 @@
 //! What is known about a served table. A definition never changes; DDL replaces it.
 
-use super::{Key, KeyType, TableName, key};
+use super::{Key, KeyType, Policy, TableName, key};
 use crate::error::{Code, Result, shown};
 
 /// The hash field that holds an entry's bookkeeping.
@@ -14,7 +14,8 @@ pub struct TableDef {
     /// The name as clients spell it and keys carry it.
     pub label: String,
     pub stem: Key,
-    /// The columns that the MySQL account may read.
+    pub policy: Policy,
+    /// The columns that the MySQL account may read, less those that the policy excludes.
     pub columns: Vec<Column>,
     pub key: Vec<KeyColumn>,
     /// Whether `SELECT *` gives exactly `columns`, in which case each read notices a new column by itself.
@@ -133,6 +134,7 @@ impl TableDef {
             key: vec![KeyColumn { column: 0, ordinal: 0, kind, sql_type: String::new() }],
             is_star: true,
             shape: 0,
+            policy: Policy::default(),
             ddl_digest: 0,
             clustered_index: Some("PRIMARY".into()),
             engine: "InnoDB".into(),

@@ -4,6 +4,7 @@ mod connector;
 mod foreign_keys;
 pub mod locks;
 mod pool;
+pub mod ranges;
 pub mod rows;
 pub mod schema;
 mod session;

@@ -96,7 +96,7 @@ fn digest(columns: &[mysql::Column]) -> u64 {
 /// A row, with the value of the extra column that the query may have added.
 type MarkedRow = (Row, Vec<u8>);
 
-fn query(session: &mut Session, def: &TableDef, sql: &str) -> Result<Option<Vec<MarkedRow>>> {
+pub(super) fn query(session: &mut Session, def: &TableDef, sql: &str) -> Result<Option<Vec<MarkedRow>>> {
     let result = session.conn.query_iter(sql)?;
     {
         let columns = result.columns();
@@ -116,7 +116,7 @@ fn query(session: &mut Session, def: &TableDef, sql: &str) -> Result<Option<Vec<
     rows.collect::<Result<_>>().map(Some)
 }
 
-fn select(def: &TableDef, extra: &str, condition: &str) -> String {
+pub(super) fn select(def: &TableDef, extra: &str, condition: &str) -> String {
     let listed = || def.columns.iter().map(|column| sql::identifier(&column.name)).collect::<Vec<_>>().join(", ");
     let columns = if def.is_star { "*".to_owned() } else { listed() };
     format!("SELECT {columns}{extra} FROM {} WHERE {condition}", sql::table(&def.name))

@@ -6,22 +6,35 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::types::{self, ColumnInfo};
 use super::{Flavor, Session, foreign_keys, rows};
+use crate::catalog::{Catalog, Tables};
 use crate::error::{Code, Result, shown};
 use crate::model::{Column, JsonForm, KeyColumn, Scope, TableDef, TableName, key};
+use crate::settings::Settings;
 use crate::sql;
 
 /// The settings that a definition depends on.
 pub struct Blueprint {
     pub scope: Scope,
     pub prefix: String,
+    pub tables: Tables,
 }
 
-pub fn load(session: &mut Session, Blueprint { scope, prefix }: &Blueprint, name: &TableName) -> Result<TableDef> {
+impl Blueprint {
+    /// `None` while there is no URL.
+    pub fn new(settings: &Settings, catalog: &Catalog) -> Result<Option<Self>> {
+        let Some(address) = &settings.access.address else { return Ok(None) };
+        let scope = Scope::new(&address.database, &settings.tables);
+        Ok(Some(Self { tables: catalog.resolve(&scope)?, scope, prefix: settings.place.prefix.clone() }))
+    }
+}
+
+pub fn load(session: &mut Session, blueprint: &Blueprint, name: &TableName) -> Result<TableDef> {
+    let scope = &blueprint.scope;
     let (scope, name) =
         if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
     scope.check(&name)?;
     let label = scope.label(&name);
-    describe(session, &name, &label, prefix).map_err(|error| {
+    describe(session, &name, &label, blueprint).map_err(|error| {
         if !error.is_missing_or_denied() {
             return error;
         }
@@ -52,16 +65,32 @@ fn digest<'a>(definitions: impl Iterator<Item = &'a String>) -> u64 {
     digest.digest()
 }
 
-fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) -> Result<TableDef> {
+fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Blueprint) -> Result<TableDef> {
     let refuse = |why: String| Code::NoTable.because(format!("table {} {why}", shown(label)));
     // First, because it waits for DDL that is logged but not finished, which information_schema does not.
     let definition = foreign_keys::show_create(session, name)?;
     let unique_keys = unique_keys(session, name)?;
     let all = types::columns(session, name)?;
-    let readable: Vec<&ColumnInfo> = all.iter().filter(|column| column.is_readable).collect();
+    let policy = blueprint.tables.policy(name);
+    let is_excluded =
+        |name: &String| policy.exclude.iter().any(|excluded| excluded.to_lowercase() == name.to_lowercase());
+    let readable: Vec<&ColumnInfo> =
+        all.iter().filter(|column| column.is_readable && !is_excluded(&column.name)).collect();
 
     let key_names = unique_keys.into_iter().next();
     let (index, key_names) = key_names.ok_or_else(|| refuse("has no primary key and no NOT NULL unique key".into()))?;
+    // A misspelt or renamed column would be served, so the table is not.
+    let is_known = |name: &&String| {
+        definition.is_none() || all.iter().any(|column| column.name.to_lowercase() == name.to_lowercase())
+    };
+    let unknown = policy.exclude.iter().find(|name| !is_known(name)).map(|name| (name, "does not exist"));
+    let mistake =
+        unknown.or_else(|| key_names.iter().find(|name| is_excluded(name)).map(|name| (name, "is part of the key")));
+    if let Some(((column, problem), entry)) = mistake.zip(blueprint.tables.get(name)) {
+        return Err(
+            Code::NoTable.because(entry.mistake(&format!("excluded column {} {problem}", shown(column))).message)
+        );
+    }
     let is_row_end = |name: &String| all.iter().any(|column| column.name == *name && column.is_row_end());
     let key = key_names.iter().filter(|name| !is_row_end(name)).map(|name| {
         let column = readable.iter().position(|column| column.name == *name);
@@ -89,7 +118,8 @@ fn describe(session: &mut Session, name: &TableName, label: &str, prefix: &str) 
     let mut def = TableDef {
         name: name.clone(),
         label: label.to_owned(),
-        stem: key::stem(prefix, label),
+        stem: key::stem(&blueprint.prefix, label),
+        policy,
         columns,
         key,
         is_star: false,

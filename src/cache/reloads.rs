@@ -1,0 +1,70 @@
+//! One table's rows that are to be read again with no client waiting.
+//!
+//! A key stays listed until its read has been stored, so further changes and hits meanwhile add nothing.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::Tick;
+use crate::model::Key;
+
+const MOST_KEYS: usize = 100_000;
+/// The wait before a changed row is read, and so the least time between two reads of a busy one.
+pub const SETTLING: Duration = Duration::from_millis(25);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Reloads {
+    /// How often each key has been tried.
+    attempts: HashMap<Key, u32>,
+    due: BinaryHeap<Reverse<(Tick, Key)>>,
+}
+
+impl Reloads {
+    /// Returns whether there was room.
+    pub fn add(&mut self, key: &[u8], due: Tick) -> bool {
+        if self.attempts.contains_key(key) {
+            return true;
+        }
+        let has_room = self.attempts.len() < MOST_KEYS;
+        if has_room {
+            self.attempts.insert(key.into(), 0);
+            self.due.push(Reverse((due, key.into())));
+        }
+        has_room
+    }
+
+    pub fn len(&self) -> usize {
+        self.attempts.len()
+    }
+
+    pub fn next_due(&self) -> Option<Tick> {
+        self.due.peek().map(|Reverse((due, _))| *due)
+    }
+
+    /// The caller must end each key's turn with `finish` or `retry`.
+    pub fn pop_due(&mut self, now: Tick) -> Option<Key> {
+        self.next_due().filter(|&due| due <= now).and_then(|_| self.due.pop()).map(|Reverse((_, key))| key)
+    }
+
+    pub fn finish(&mut self, key: &[u8]) {
+        self.attempts.remove(key);
+        if self.attempts.is_empty() {
+            self.attempts.shrink_to(1024);
+            self.due.shrink_to(1024);
+        }
+    }
+
+    /// Tries again, a little later each time, unless the key has had `most_attempts`.
+    pub fn retry(&mut self, key: Key, now: Tick, most_attempts: u32) {
+        let Some(attempts) = self.attempts.get_mut(&key) else { return };
+        *attempts = attempts.saturating_add(1);
+        if *attempts >= most_attempts {
+            return self.finish(&key);
+        }
+        self.due.push(Reverse((now.after((SETTLING * *attempts).min(LONGEST_WAIT)), key)));
+    }
+}

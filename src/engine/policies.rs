@@ -1,0 +1,139 @@
+//! Puts a catalog into force, and keeps the tables loaded that need no read to be at work.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::warming::Pace;
+use super::{Call, Engine, Halt, Job};
+use crate::cache::{BinlogState, Coverage, Reason, Tick};
+use crate::catalog::Catalog;
+use crate::error::{Code, Error, Result};
+use crate::feed::hooks::probe::{self, Verdict};
+use crate::host::Server;
+use crate::model::{OnChange, TableDef, TableName};
+use crate::reply::Reply;
+use crate::settings::FeedMode;
+use crate::source::Session;
+use crate::source::schema::{self, Blueprint};
+
+const LOAD_PACE: Duration = Duration::from_secs(1);
+/// No call has this id.
+const NO_CALL: u64 = 0;
+
+impl Engine {
+    /// Reads the catalog again. It is checked against MySQL first, if MySQL answers.
+    pub fn reload_catalog(&mut self, call: &Call) -> Result<Reply, Halt> {
+        if let Some(Err(error)) = self.settings.access.password_file.as_ref().map(std::fs::read_to_string) {
+            return Err(Code::Err.because(format!("cannot read mycache.password-file: {error}")).into());
+        }
+        let catalog = Catalog::read(self.settings.catalog.as_deref())?;
+        if call.client.is_none() && catalog == self.catalog {
+            // It has been applied. Mirrors are loaded before the reply, so that they miss no change after it.
+            return self.unloaded_mirrors().into_iter().next().map_or(Ok(Reply::Ok), |name| Err(Halt::Load(name)));
+        }
+        let Some(blueprint) = Blueprint::new(&self.settings, &catalog)? else {
+            self.catalog = catalog;
+            return Ok(Reply::Ok);
+        };
+        if self.feed_due > Tick::now() {
+            return Err(Halt::FeedStart);
+        }
+        let (feed, binlog) = (self.settings.rules.feed, self.feed().map(|_| self.cache.binlog.clone()));
+        Err(Halt::Job(Job {
+            read: Box::new(move |session| check(session, &blueprint, feed, binlog.as_ref()).map(|()| String::new())),
+            done: Box::new(move |engine, outcome| match outcome {
+                Err(error) if !error.is_outage() => Some(Reply::Error(error)),
+                outcome => match engine.apply_catalog(catalog) {
+                    Err(error) => Some(Reply::Error(error)),
+                    Ok(()) => outcome.is_err().then_some(Reply::Ok),
+                },
+            }),
+        }))
+    }
+
+    pub(super) fn apply_catalog(&mut self, catalog: Catalog) -> Result<()> {
+        let blueprint = Blueprint::new(&self.settings, &catalog)?.map(Arc::new);
+        let followed = self.follows_binlog();
+        self.catalog = catalog;
+        let (Some(new), Some(backend)) = (blueprint, self.backend.as_mut()) else { return Ok(()) };
+        let old = std::mem::replace(&mut backend.blueprint, new.clone());
+        if followed != self.follows_binlog() {
+            self.restart(Reason::Settings);
+            return Ok(());
+        }
+        let has_changed = {
+            let (old, new) = (old.clone(), new.clone());
+            move |name: &TableName| old.tables.policy(name) != new.tables.policy(name)
+        };
+        self.forget_tables(has_changed.clone(), Reason::Settings);
+        self.preload(|name| has_changed(name) || !old.tables.get(name).is_some_and(|entry| entry.preload));
+        self.sweep_now();
+        Ok(())
+    }
+
+    pub(super) fn follows_binlog(&self) -> bool {
+        self.settings.rules.feed.allows_binlog() || self.catalog.wants_feed(FeedMode::allows_binlog)
+    }
+
+    pub(super) fn preload(&mut self, picks: impl Fn(&TableName) -> bool) {
+        let Some(blueprint) = self.blueprint().ok().filter(|_| !Server::now().is_replica()) else { return };
+        let wanted = blueprint.tables.0.iter().filter(|(name, entry)| entry.preload && picks(name));
+        wanted.for_each(|(name, _)| self.warm(name.clone(), Pace::default()));
+        self.residents_loaded = Tick::default();
+    }
+
+    fn unloaded_mirrors(&self) -> Vec<TableName> {
+        let Some(blueprint) = self.blueprint().ok().filter(|_| !Server::now().is_replica()) else { return Vec::new() };
+        let mirrors = blueprint.tables.0.iter().filter(|(_, entry)| entry.policy.on_change == OnChange::Mirror);
+        mirrors.map(|(name, _)| name).filter(|name| self.loaded_table(name).is_none()).cloned().collect()
+    }
+
+    /// Loads the mirrored and warming tables, at the start and after DDL.
+    pub(super) fn load_residents(&mut self) {
+        let now = Tick::now();
+        if now.since(self.residents_loaded) < LOAD_PACE {
+            return;
+        }
+        self.residents_loaded = now;
+        let warming = self.warming.running().filter(|name| self.loaded_table(name).is_none()).cloned();
+        for name in warming.chain(self.unloaded_mirrors()).collect::<Vec<_>>() {
+            self.loads.want(name, NO_CALL, now.after(LOAD_PACE));
+        }
+    }
+}
+
+/// Finds what only MySQL can tell is wrong with a catalog. `binlog` is `None` if it has not been tried.
+fn check(session: &mut Session, blueprint: &Blueprint, feed: FeedMode, binlog: Option<&BinlogState>) -> Result<()> {
+    for (name, entry) in &blueprint.tables.0 {
+        let named = |error: Error| match error.code {
+            Code::NoTable if !error.message.contains("catalog line") => entry.mistake(&error.message),
+            Code::NoTable => Code::Err.because(error.message),
+            _ => error,
+        };
+        let def = Arc::new(schema::load(session, blueprint, name).map_err(named)?);
+        if let Some(reason) = (def.policy.on_change == OnChange::Mirror)
+            .then(|| no_feed(session, &def, feed, binlog))
+            .transpose()?
+            .flatten()
+        {
+            return Err(entry.mistake(&format!("a table without a feed cannot be mirrored: {reason}")));
+        }
+    }
+    Ok(())
+}
+
+fn no_feed(
+    session: &mut Session,
+    def: &Arc<TableDef>,
+    feed: FeedMode,
+    binlog: Option<&BinlogState>,
+) -> Result<Option<String>> {
+    let mut coverage = Coverage::of(def, feed, binlog.unwrap_or(&BinlogState::Followed(Default::default())));
+    if coverage.leaves_room_for_hooks(def, feed) {
+        let Some(Verdict::Unhooked(problem)) = probe::run(session, std::slice::from_ref(def), 0)?.pop() else {
+            return Ok(None);
+        };
+        coverage = coverage.without_hooks(&problem);
+    }
+    Ok(if let Coverage::None(reason) = coverage { Some(reason) } else { None })
+}

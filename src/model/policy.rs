@@ -1,0 +1,29 @@
+//! What the catalog sets for one table. The default is what a table without an entry gets.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use crate::settings::FeedMode;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Policy {
+    /// These two override the module's settings.
+    pub ttl: Option<Duration>,
+    pub feed: Option<FeedMode>,
+    pub never_locks: bool,
+    pub on_change: OnChange,
+    pub exclude: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum OnChange {
+    #[default]
+    Invalidate,
+    /// Reloads a changed row that was cached.
+    Refresh,
+    /// Loads every changed row.
+    Mirror,
+}
