@@ -9,4 +9,4 @@ CREATE FUNCTION IF NOT EXISTS redis_set RETURNS INTEGER SONAME 'libmycache_udf.s
 CREATE FUNCTION IF NOT EXISTS redis_del RETURNS INTEGER SONAME 'libmycache_udf.so';
 CREATE FUNCTION IF NOT EXISTS redis_get RETURNS STRING SONAME 'libmycache_udf.so';
 -- A trigger that the server opened while the function was missing never finds it, so older ones are distrusted.
-DO IF(@mycache_is_new, mycache_hook('installed', UNIX_TIMESTAMP(NOW(2))), 0);
+DO IF(@mycache_is_new, mycache_hook('installed'), 0);

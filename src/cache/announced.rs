@@ -47,6 +47,7 @@ impl Cache {
         let relies = |coverage: &Coverage| matches!(coverage, Coverage::Hooks | Coverage::Manual);
         let ids: Vec<TableId> = self.tables().filter(|(_, table)| relies(&table.coverage)).map(|(id, _)| id).collect();
         ids.into_iter().for_each(|id| self.drop_announced(id, Duration::ZERO, Reason::LostNotice));
+        self.unproven.add_everything(self.clock.event());
     }
 
     /// A probe sent at `as_of` found the table's hooks working.
@@ -93,7 +94,7 @@ impl Cache {
         if table.def.policy.never_locks {
             return Vec::new();
         }
-        let doubt = self.unproven.of(table.name_print);
+        let doubt = self.unproven.of(table);
         let is_in_doubt =
             |key: &&Key| doubt.covers_row(key) || self.own_spelling(id, key).is_some_and(|own| doubt.covers_row(own));
         keys.iter().filter(is_in_doubt).cloned().collect()
@@ -103,7 +104,7 @@ impl Cache {
     /// own key, if there is a row.
     pub(super) fn prove(&mut self, id: TableId, asked: &Key, own: Option<&Key>, sent: Tick, was_free: bool) -> bool {
         let Some(table) = self.tables.get_mut(&id) else { return false };
-        let doubt = self.unproven.of(table.name_print);
+        let doubt = self.unproven.of(table);
         // Other engines insert beside readers, locks or not.
         let may_hide_insert = own.is_none() && table.is_announced && table.def.engine != "InnoDB";
         if doubt.is_unannounced_after(sent) || may_hide_insert {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Tick, spelling};
+use super::{Coverage, Table, Tick, spelling};
 use crate::model::{TableDef, TableName};
 
 const MOST_ROWS: usize = 50_000;
@@ -34,6 +34,7 @@ struct TableDoubt {
 pub struct Unproven {
     rows: HashMap<u64, (Tick, Witness)>,
     tables: HashMap<u64, TableDoubt>,
+    /// Leaves out the tables that the binlog covers.
     everything: Option<Tick>,
 }
 
@@ -58,13 +59,18 @@ impl Unproven {
         *doubt = (*doubt).max(Some(until));
     }
 
+    pub fn add_everything(&mut self, at: Tick) {
+        self.everything = self.everything.max(Some(at));
+    }
+
     pub fn add_arrival(&mut self, name: &TableName, at: Tick) {
         self.tables.entry(print_of(name)).or_default().arrival = Some(at);
     }
 
-    pub fn of(&self, name_print: u64) -> Doubt<'_> {
-        let table = self.tables.get(&name_print).copied().unwrap_or_default();
-        Doubt { rows: &self.rows, table: TableDoubt { rows: table.rows.max(self.everything), ..table } }
+    pub fn of(&self, table: &Table) -> Doubt<'_> {
+        let everything = self.everything.filter(|_| table.coverage != Coverage::Binlog);
+        let own = self.tables.get(&table.name_print).copied().unwrap_or_default();
+        Doubt { rows: &self.rows, table: TableDoubt { rows: own.rows.max(everything), ..own } }
     }
 
     /// A share lock on the row did not wait, in a read that no notice overtook. Returns whether it was in doubt.

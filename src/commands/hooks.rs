@@ -17,7 +17,13 @@ const LONGEST_LEASE: Duration = Duration::from_secs(1);
 pub fn hooks(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     let purpose = match call.arguments[2..] {
         [] => Purpose::Install,
-        [word] if word.eq_ignore_ascii_case(b"DROP") => Purpose::Remove,
+        [word] if word.eq_ignore_ascii_case(b"DROP") => {
+            if call.arguments[1] == b"*" {
+                Purpose::RemoveAll
+            } else {
+                Purpose::Remove
+            }
+        }
         _ => return Err(Code::Err.because("expected nothing or DROP after the table").into()),
     };
     let blueprint = engine.blueprint()?;

@@ -58,8 +58,8 @@ pub(super) struct Hooks {
     last_probe: Tick,
     /// Calls to run again after the next probe.
     waiting: Vec<u64>,
-    /// For each trusted table: its identity, and whether to drop it once more at the next probe.
-    trusted: HashMap<TableId, (u64, bool)>,
+    /// For each trusted table: what the last probe found, and whether to drop it once more at the next probe.
+    trusted: HashMap<TableId, (Evidence, bool)>,
     /// When the last probe that finished was sent.
     probed: Tick,
     /// When the open transactions were listed, and those of them that still are.
@@ -158,12 +158,13 @@ impl Engine {
                     "the plug-in does not reach this Redis; check servers in its config file, and MySQL's error log"
                         .into()
                 }
-                (Verdict::Hooked(evidence), Some(installed)) if evidence.oldest_trigger + 0.005 < installed => {
+                // A trigger's time is cut to hundredths of a second.
+                (Verdict::Hooked(evidence), Some(installed)) if evidence.oldest_trigger + 0.011 < installed => {
                     "its triggers are older than the plug-in's functions; run the script from MYCACHE.HOOKS again"
                         .into()
                 }
                 (Verdict::Hooked(evidence), Some(_)) => {
-                    self.trust(id, &evidence, previous.remove(&id), sent);
+                    self.trust(id, evidence, previous.remove(&id), sent);
                     continue;
                 }
             };
@@ -175,8 +176,8 @@ impl Engine {
         self.calls.retry(probe.waiting);
     }
 
-    fn trust(&mut self, id: TableId, evidence: &Evidence, previous: Option<(u64, bool)>, as_of: Tick) {
-        let has_changed = previous.is_some_and(|(identity, _)| identity != evidence.identity);
+    fn trust(&mut self, id: TableId, evidence: Evidence, previous: Option<(Evidence, bool)>, as_of: Tick) {
+        let has_changed = previous.as_ref().is_some_and(|(earlier, _)| evidence.differs_from(earlier));
         if has_changed || previous.is_some_and(|(_, drops_again)| drops_again) {
             self.cache.drop_announced(id, Duration::ZERO, Reason::Ddl);
         }
@@ -184,7 +185,8 @@ impl Engine {
             log::info!("trusting the hooks of {}", table.def.label);
         }
         self.cache.trust_hooks(id, as_of);
-        self.hooks.trusted.insert(id, (evidence.identity, has_changed && evidence.moves_early));
+        let drops_again = has_changed && evidence.moves_early;
+        self.hooks.trusted.insert(id, (evidence, drops_again));
     }
 
     /// Finds out which notices' transactions have ended, so that their rows need no lock.

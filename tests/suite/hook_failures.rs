@@ -110,7 +110,7 @@ fn hooks_that_stop_working_are_distrusted_within_the_bound_and_writes_go_on() {
         wait_for_mode(&mut rig, "none", reason);
         if reason == "not installed" {
             // As after restoring a dump: the triggers were opened while their function was missing.
-            rig.db.run("DO SLEEP(0.02)");
+            rig.db.run("DO SLEEP(0.03)");
             rig.server().pipe(&std::fs::read(testbed::workspace().join("udf/install.sql")).unwrap()).unwrap();
             wait_for_mode(&mut rig, "none", "older than the plug-in");
         }
@@ -145,4 +145,39 @@ fn the_hooks_feed_ignores_the_binlog_and_needs_the_trigger_grant() {
     rig.db.run("REVOKE TRIGGER ON app.* FROM cache");
     rig.db.kill_module_connections();
     wait_for_mode(&mut rig, "none", "TRIGGER grant");
+}
+
+#[test]
+fn a_failing_trigger_hides_no_change() {
+    let mut rig = hooked(
+        "ALTER TABLE t ENGINE = MyISAM; CREATE TRIGGER mine AFTER UPDATE ON t FOR EACH ROW SIGNAL SQLSTATE '45000'",
+        "t",
+    );
+    cache_row(&mut rig);
+    rig.db.try_run("UPDATE t SET v = 2").unwrap_err();
+    assert_eq!(rig.client.v("t 1"), Some(2));
+
+    // Ours fail when their definer may not read the key.
+    rig.db.run("DROP TRIGGER mine; CREATE USER blind; GRANT TRIGGER ON app.* TO blind");
+    let script = rig.client.text("MYCACHE.HOOKS t").replace("CREATE TRIGGER", "CREATE DEFINER = blind TRIGGER");
+    rig.server().pipe(script.as_bytes()).unwrap();
+    rig.client.run("MYCACHE.SYNC");
+    cache_row(&mut rig);
+    rig.db.run("UPDATE t SET v = 3");
+    assert_eq!(rig.client.v("t 1"), Some(3));
+}
+
+#[test]
+fn with_a_manual_feed_a_lost_notice_also_covers_tables_not_read_yet() {
+    let mut rig =
+        Setup { config: "mycache.feed manual", mysqld: Some(&["--skip-log-bin"]), ..Setup::default() }.start();
+    rig.install_plugin("timeout_ms = 5000");
+    rig.redis.kill();
+    rig.db.run("BEGIN; UPDATE t SET v = 2; DO mycache_invalidate('t', 1)");
+    rig.redis.resume();
+    rig.client = rig.redis.connect();
+    wait_until("the loss is reported", || rig.client.stat("lost_notices") == 1);
+    assert_eq!(rig.client.v("t 1"), Some(1));
+    rig.db.run("COMMIT");
+    assert_eq!(rig.client.v("t 1"), Some(2));
 }

@@ -197,6 +197,10 @@ fn the_script_can_run_twice_and_drop_undoes_only_its_own_table() {
     rig.run_hooks_script("t drop");
     assert_eq!(our_triggers(&mut rig), all - 3);
     assert_eq!([&rig.client.status("t")["mode"], &rig.client.status("c")["mode"]], ["none", "hooks"]);
+    rig.db.run("RENAME TABLE r TO renamed; DROP TABLE g");
+    let before = our_triggers(&mut rig);
+    rig.run_hooks_script("renamed DROP");
+    assert_eq!(our_triggers(&mut rig), before - 3);
     rig.run_hooks_script("* DROP");
     rig.db.run("UPDATE t SET v = 0");
     assert_eq!((our_triggers(&mut rig), rig.db.value("SELECT v FROM t").unwrap().as_str()), (0, "42"));
@@ -224,6 +228,7 @@ fn what_fires_no_trigger_shows_within_the_bound_with_or_without_the_process_gran
         let mut rig = hooked(&format!("ALTER TABLE t ENGINE = {engine}; {revoke}"), "t");
         for ddl in [
             "TRUNCATE t",
+            "ALTER TABLE t DROP v, ADD v INT",
             "ALTER TABLE t ADD w INT DEFAULT 5",
             "CREATE TABLE n LIKE t; INSERT INTO n (id, v) VALUES (1, 8); RENAME TABLE t TO o, n TO t",
         ] {

@@ -80,9 +80,10 @@ fn an_sql_account_can_touch_only_listed_keys_and_never_the_modules() {
     {
         assert!(sql_error(&mut rig, &format!("SELECT {call}")).contains("key_prefixes"), "{call}");
     }
+    rig.install_plugin("key_prefixes = ['']\ntimeout_ms = 5000");
+    rig.db.run("DO redis_del('k')");
     rig.client.run("CONFIG SET mycache.prefix rows");
     rig.client.v("t 1");
-    rig.install_plugin("key_prefixes = ['']\ntimeout_ms = 5000");
     for call in ["redis_hset('rows:t:{1}', 'v', 9)", "redis_get('rows:t:{1}')", "redis_del('mycache:t:{1}')"] {
         assert!(sql_error(&mut rig, &format!("SELECT {call}")).contains("module's own"), "{call}");
     }
@@ -197,4 +198,15 @@ fn a_mistake_in_the_file_is_logged_by_line_without_its_secrets_and_the_last_good
     let port = rig.redis.port.to_string();
     rig.server().configure_plugin(&example.replace("6379", &port));
     assert!(sql_error(&mut rig, "SELECT redis_set('k', 1)").contains("key_prefixes"));
+}
+
+#[test]
+fn during_a_write_pause_only_the_first_call_waits() {
+    let mut rig = with_plugin("");
+    rig.install_plugin("key_prefixes = ['k']");
+    rig.client.run("CLIENT PAUSE 30000 WRITE");
+    (0..20).for_each(|_| rig.db.run("DO redis_set('k', 1), SLEEP(0.02)"));
+    assert_eq!(rig.server().log().matches("does not answer").count(), 1);
+    rig.client.run("CLIENT UNPAUSE");
+    wait_until("writes reach Redis again", || rig.db.value("SELECT redis_set('k', 2)").is_some());
 }

@@ -49,7 +49,7 @@ macro_rules! integer_function {
     };
 }
 
-init_function!(mycache_hook_init, 2.., "mycache_hook is for the triggers that MYCACHE.HOOKS prints");
+init_function!(mycache_hook_init, 1.., "mycache_hook is for the triggers that MYCACHE.HOOKS prints");
 init_function!(mycache_invalidate_init, 2.., "mycache_invalidate(table, id [, id ...])");
 init_function!(redis_hset_init, count @ 3.. if count % 2 == 1, "redis_hset(key, field, value [, field, value ...])");
 init_function!(redis_set_init, 2..=3, "redis_set(key, value [, seconds])");

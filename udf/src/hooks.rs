@@ -5,9 +5,8 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use parking_lot::Mutex;
 use redis::{Cmd, Value};
 
 use crate::links::{self, Links, is_success};
@@ -22,8 +21,8 @@ const LONGEST_ID_PART: usize = 16 * 1024;
 
 /// A probe ends every lease, since it may come from a Redis that has restarted and knows of none.
 static PROBES: AtomicU64 = AtomicU64::new(0);
-/// When the functions were last created, as MySQL's clock had it. Empty if the server started with them.
-static INSTALLED: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+/// When the functions were last created, in milliseconds since the epoch. Zero if the server started with them.
+static INSTALLED: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     /// The start time of this thread's statement, and its progress in each table.
@@ -52,8 +51,8 @@ pub fn invalidate(arguments: &Arguments) -> Outcome {
 pub fn hook(arguments: &Arguments) -> Outcome {
     match *arguments {
         [Some(b"probe"), Some(nonce)] => Ok(probe(nonce)),
-        [Some(b"installed"), Some(time)] if time.len() < 32 => {
-            *INSTALLED.lock() = time.to_vec();
+        [Some(b"installed")] => {
+            INSTALLED.store(UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64), SeqCst);
             Ok(true)
         }
         [Some(event), Some(started), Some(database), Some(table), ref ids @ ..] => {
@@ -121,12 +120,6 @@ fn notify(links: &Links, notice: &Cmd) -> bool {
 
 fn probe(nonce: &[u8]) -> bool {
     PROBES.fetch_add(1, SeqCst);
-    let (links, installed) = (links::current(), INSTALLED.lock().clone());
-    let answers = links
-        .connect(usize::MAX)
-        .exchange(1, |link| link.report().arg(&nonce[..nonce.len().min(32)]).arg(&installed).get_packed_command());
-    for (link, replies) in &answers {
-        replies.iter().flatten().for_each(|answer| link.note_answer(answer));
-    }
-    answers.iter().any(|(_, replies)| is_success(replies.as_deref()))
+    let installed = INSTALLED.load(SeqCst) as f64 / 1000.0;
+    links::current().report(|report| _ = report.arg(&nonce[..nonce.len().min(32)]).arg(installed))
 }

@@ -73,6 +73,10 @@ fn call(
     }
     let mut pipeline = redis::pipe();
     build(key, &mut pipeline)?;
+    // A module's prefix can change while a connection is open. Only a key of this shape can be a row's.
+    if key.windows(2).any(|pair| pair == b":{") {
+        links.report(|_| {});
+    }
     // Connected first, because that is when each server names its module's prefix.
     let round = links.connect(servers);
     if key.starts_with(DEFAULT_MODULE_PREFIX) || links.all.iter().any(|link| link.is_module_key(key)) {

@@ -175,7 +175,7 @@ impl Link {
     /// Ends when Redis answers, or when the config file no longer names it.
     fn recover(link: &Weak<Self>) {
         while let Some(link) = link.upgrade() {
-            if let Ok(mut connection) = link.connect() {
+            if let Ok(mut connection) = link.connect().and_then(Self::try_write) {
                 link.is_down.store(false, SeqCst);
                 log(&format!(
                     "Redis at {} answers again, after {} lost notices in all",
@@ -187,6 +187,12 @@ impl Link {
             }
             std::thread::sleep(RETRY_PACE);
         }
+    }
+
+    /// A Redis whose writes are paused answers everything else. No row's key has this shape, and a refusal will do.
+    fn try_write(mut connection: Connection) -> RedisResult<Connection> {
+        connection.send_packed_command(&redis::cmd("DEL").arg("mycache::none").get_packed_command())?;
+        connection.recv_response().map(|_| connection)
     }
 
     fn address(&self) -> &redis::ConnectionAddr {

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use parking_lot::RwLock;
-use redis::Value;
+use redis::{Cmd, Value};
 
 use crate::config::{Config, DEFAULT_PATH};
 use crate::link::{Link, Pending};
@@ -55,6 +55,20 @@ impl Links {
         let config = Config::read(&PATH)?;
         let all = (0..config.servers.len()).map(|index| Ok(Link::new(config.client(index)?, config.timeout())));
         Ok(Self { all: all.collect::<Result<_, String>>()?, config, problem: None })
+    }
+
+    /// Has each link report to its server, with what `extend` adds, and learn the module's prefix there.
+    /// Returns whether some module answered.
+    pub fn report(&self, extend: impl Fn(&mut Cmd)) -> bool {
+        let answers = self.connect(usize::MAX).exchange(1, |link| {
+            let mut report = link.report();
+            extend(&mut report);
+            report.get_packed_command()
+        });
+        for (link, replies) in &answers {
+            replies.iter().flatten().for_each(|answer| link.note_answer(answer));
+        }
+        answers.iter().any(|(_, replies)| is_success(replies.as_deref()))
     }
 
     /// Takes a connection to each of the first `servers` servers that is up.

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::triggers::{self, Installed};
 use crate::error::Result;
 use crate::model::TableDef;
-use crate::source::{Flavor, Record, Session, schema};
+use crate::source::{Flavor, Record, Session, is_table, schema};
 use crate::sql;
 
 pub enum Verdict {
@@ -20,11 +20,21 @@ pub enum Verdict {
 
 pub struct Evidence {
     /// Changes whenever rows may have changed without a notice.
-    pub identity: u64,
+    identity: u64,
     /// When the oldest of the triggers was created.
     pub oldest_trigger: f64,
     /// Whether `identity` rests on counters, which move when a statement starts instead of when it takes effect.
     pub moves_early: bool,
+    /// The server's count of ALTER TABLE statements. It stands in for the table's creation time, which has only whole
+    /// seconds, while that `is_recent`.
+    alters: u64,
+    is_recent: bool,
+}
+
+impl Evidence {
+    pub fn differs_from(&self, earlier: &Self) -> bool {
+        self.identity != earlier.identity || (earlier.is_recent && self.alters != earlier.alters)
+    }
 }
 
 /// A verdict for each table. If some table has its triggers, the plug-in is also asked to send `nonce` to Redis.
@@ -96,6 +106,18 @@ impl Server {
         let (mut identity, name) = (Xxh3::new(), storage_name(def));
         triggers.iter().for_each(|trigger| identity.update(&trigger.created.to_le_bytes()));
         let storage: Vec<&Record> = self.storage.iter().filter(|record| record.bytes(0) == name.as_bytes()).collect();
+        // An instant ALTER on MariaDB can replace a column and move nothing but this time.
+        let created = format!(
+            "SELECT MAX(CREATE_TIME), MAX(CREATE_TIME) > NOW() - INTERVAL 2 SECOND FROM information_schema.TABLES WHERE {}",
+            is_table(&def.name)
+        );
+        let created = session.record(&created)?;
+        identity.update(created.bytes(0));
+        let alters = self
+            .counters
+            .iter()
+            .find(|counter| counter.bytes(0) == b"Com_alter_table")
+            .map_or(0, |counter| counter.number(1));
         let moves_early = storage.is_empty();
         let counters = self.counters.iter().filter(|counter| moves_early || counter.bytes(0) == b"Com_drop_function");
         for value in counters.chain(storage).flat_map(Record::values) {
@@ -103,7 +125,13 @@ impl Server {
             identity.update(b"\0");
         }
         let oldest_trigger = triggers.iter().map(|trigger| trigger.created).fold(f64::MAX, f64::min);
-        Ok(Verdict::Hooked(Evidence { identity: identity.digest(), oldest_trigger, moves_early }))
+        Ok(Verdict::Hooked(Evidence {
+            identity: identity.digest(),
+            oldest_trigger,
+            moves_early,
+            alters,
+            is_recent: created.number(1) == 1,
+        }))
     }
 }
 

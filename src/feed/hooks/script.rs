@@ -21,6 +21,8 @@ pub enum Purpose {
     Install,
     /// Leaves the functions, which other tables and the user's own triggers may need.
     Remove,
+    /// Also removes the triggers that dropped tables have left on their parents.
+    RemoveAll,
 }
 
 pub fn write(session: &mut Session, defs: &[TableDef], purpose: Purpose) -> Result<String> {
@@ -31,18 +33,22 @@ pub fn write(session: &mut Session, defs: &[TableDef], purpose: Purpose) -> Resu
     };
     for def in defs {
         let (needed, stem) = (triggers::needed(def), triggers::name_stem(&def.name));
-        // Those of a foreign key that has since been dropped.
+        // Those of a foreign key that has since been dropped, and those that came along when the table was renamed.
         let names: BTreeSet<&str> = needed.iter().map(|trigger| trigger.name.as_str()).collect();
-        let obsolete = installed
-            .iter()
-            .filter(|trigger| trigger.name.starts_with(&stem) && !names.contains(trigger.name.as_str()));
+        let obsolete = installed.iter().filter(|trigger| {
+            let is_related = trigger.name.starts_with(&stem) || (trigger.on == def.name && trigger.reports_own_rows());
+            is_related && !names.contains(trigger.name.as_str())
+        });
         script.extend(obsolete.map(|trigger| drop(&trigger.on.database, &trigger.name)));
         for trigger in &needed {
             script += &drop(&trigger.on.database, &trigger.name);
             if purpose == Purpose::Install {
-                script += &format!("{} //\n", trigger.definition());
+                script += &format!("{} //\n", trigger.definition(session)?);
             }
         }
+    }
+    if purpose == Purpose::RemoveAll {
+        script.extend(installed.iter().map(|trigger| drop(&trigger.on.database, &trigger.name)));
     }
     Ok(script + "DELIMITER ;\n")
 }

@@ -15,6 +15,8 @@ pub struct Trigger {
     pub on: TableName,
     event: &'static str,
     action: String,
+    /// What to do if the action fails.
+    fallback: String,
 }
 
 /// A trigger of ours as the server has it.
@@ -55,6 +57,7 @@ pub fn needed(def: &TableDef) -> Vec<Trigger> {
         on: def.name.clone(),
         event,
         action: call(event, rows),
+        fallback: call("cascade", &[]),
     });
 
     let mut conditions = BTreeMap::<_, Vec<String>>::new();
@@ -76,6 +79,7 @@ pub fn needed(def: &TableDef) -> Vec<Trigger> {
         on: parent.clone(),
         event,
         action: format!("IF {} THEN {} END IF;", conditions.join(" OR "), call("cascade", &[])),
+        fallback: call("cascade", &[]),
     });
     own.into_iter().chain(on_parents).collect()
 }
@@ -105,17 +109,35 @@ impl Trigger {
         installed.name == self.name && installed.on == self.on && installed.body.contains(&self.label())
     }
 
-    /// The handler keeps writes working where the plug-in is missing or a key column was renamed.
-    pub fn definition(&self) -> String {
-        format!(
-            "CREATE TRIGGER {}.{} AFTER {} ON {} FOR EACH ROW\n{}: BEGIN\n  DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;\n  {}\nEND",
-            sql::identifier(&self.on.database),
-            sql::identifier(&self.name),
+    /// If the action fails, as it does once a key column is renamed, the handler drops the whole table. Its own handler
+    /// keeps writes working where the plug-in is missing.
+    pub fn definition(&self, session: &mut Session) -> Result<String> {
+        // First in line, because on MyISAM a row stays changed when an earlier trigger fails.
+        let first_other = session.records(&format!(
+            "SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = {} AND EVENT_OBJECT_TABLE = {} \
+             AND ACTION_TIMING = 'AFTER' AND EVENT_MANIPULATION = '{}' AND TRIGGER_NAME NOT LIKE 'mycache\\_%' \
+             ORDER BY ACTION_ORDER LIMIT 1",
+            sql::text(&self.on.database),
+            sql::text(&self.on.table),
             self.event.to_uppercase(),
-            sql::table(&self.on),
-            self.label(),
-            self.action,
-        )
+        ))?;
+        let order =
+            first_other.first().map_or(String::new(), |other| format!(" PRECEDES {}", sql::identifier(&other.text(0))));
+        let (database, name, table) =
+            (sql::identifier(&self.on.database), sql::identifier(&self.name), sql::table(&self.on));
+        let (event, label, Self { action, fallback, .. }) = (self.event.to_uppercase(), self.label(), self);
+        Ok(format!(
+            "CREATE TRIGGER {database}.{name} AFTER {event} ON {table} FOR EACH ROW{order}\n{label}: BEGIN\n  \
+             DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN\n    DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END;\n    \
+             {fallback}\n  END;\n  {action}\nEND"
+        ))
+    }
+}
+
+impl Installed {
+    /// Whether it reports the rows of its own table, under whatever name that had.
+    pub fn reports_own_rows(&self) -> bool {
+        self.name.matches('_').count() == 2
     }
 }
 
