@@ -20,7 +20,7 @@ pub fn run(stage: &mut Stage) {
     rig.db.run(&format!("{FIVE_CALLS}; GRANT TRIGGER ON app.* TO cache; GRANT PROCESS ON *.* TO cache"));
     rig.run_hooks_script("hooked");
     rig.client.run("CONFIG SET mycache.feed hooks");
-    for (rows, peer_table, peer) in [(8000, "by_hand", "a trigger with five `HSET`"), (200_000, "bare", "no trigger")] {
+    for (rows, peer_table, peer) in [(4000, "by_hand", "a trigger with five `HSET`"), (200_000, "bare", "no trigger")] {
         compare(&format!("UPDATE of {rows} rows with hooks"), peer, Unit::PerSecond("rows"), |side| {
             assert_eq!(rig.client.status("hooked")["mode"], "hooks");
             let table = if side == Side::Mycache { "hooked" } else { peer_table };

@@ -18,7 +18,7 @@ const MOST_WITHOUT_LOCKS: u32 = 80;
 #[derive(Clone, Copy)]
 pub struct RangeRead {
     pub table: TableId,
-    sent: Tick,
+    vantage: Vantage,
     /// See `Batch::wants_watermark`.
     pub wants_watermark: bool,
 }
@@ -93,17 +93,21 @@ impl Cache {
         let vantage = Vantage { sent: self.clock.event(), visible: self.visible };
         table.fills.launch_range(vantage);
         table.stats.add(Count::Queries);
-        Some(RangeRead { table: id, sent: vantage.sent, wants_watermark: table.notices.overtake_table(vantage) })
+        Some(RangeRead { table: id, vantage, wants_watermark: table.notices.overtake_table(vantage) })
     }
 
-    /// Stores a range's rows. Those that cannot be stored yet become reloads.
+    pub fn end_range(&mut self, read: RangeRead) {
+        self.tables.get_mut(&read.table).and_then(|table| table.fills.land(read.vantage.sent));
+    }
+
+    /// Stores some of a range's rows. Those that cannot be stored yet become reloads.
     pub fn settle_range(&mut self, store: &mut impl Store, read: RangeRead, rows: &[(Key, Row)], visible: Mark) {
-        let Some(flight) = self.tables.get_mut(&read.table).and_then(|table| table.fills.land(read.sent)) else {
+        if !self.tables.contains_key(&read.table) {
             return;
-        };
+        }
         self.raise_watermark(visible);
         let (vantage, mut room) =
-            (Vantage { sent: read.sent, visible: visible.max(flight.vantage.visible) }, MOST_STORED_BYTES);
+            (Vantage { visible: visible.max(read.vantage.visible), ..read.vantage }, MOST_STORED_BYTES);
         for found in rows {
             let result = Landed { table: read.table, asked: &found.0, found: Some(found), vantage };
             let stamp = self.stamp_if_current(&result, false);

@@ -169,6 +169,8 @@ impl Engine {
             ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
             ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => return,
             ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => self.cache.ids(),
+            // A replica trusts no entry, and gets its primary's warm-ups this way.
+            ServerEvent::KeyArrived(_) if Server::now().is_replica() => return,
             ServerEvent::KeyArrived(key) => {
                 let Some(label) = key::label(&self.settings.place.prefix, key) else { return };
                 self.cache.table_id(&label).into_iter().collect()
@@ -196,6 +198,7 @@ impl Engine {
         self.tend_warm_ups();
         self.load_residents();
         self.dispatch();
+        self.store_some_of_range();
         self.schedule_reloads();
         if self.calls.has_retries() {
             Waker::wake();

@@ -1,5 +1,6 @@
 //! Warm-ups: loading a table range by range, one query at a time, while no miss is waiting.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,15 +9,15 @@ use indexmap::IndexMap;
 use super::Engine;
 use crate::cache::{Coverage, RangeRead, Reason, Tick};
 use crate::error::Result;
-use crate::host::Server;
-use crate::model::{Mark, TableDef, TableId, TableName};
+use crate::host::{Server, Waker};
+use crate::model::{Key, Mark, Row, TableDef, TableId, TableName};
 use crate::source::Session;
 use crate::source::ranges::{self, Range, WHOLE_TABLE};
 
 /// A warm-up stops at this share of `maxmemory`, below where Redis would evict or the cache would stop storing.
 const MOST_MEMORY: f32 = 0.75;
-/// Storing this many narrow rows takes the main thread about half a millisecond.
-const MOST_ROWS: usize = 160;
+/// A range is stored in this many turns of the event loop, so that no client waits long behind it.
+const TURNS_PER_RANGE: usize = 6;
 /// A warm-up waits while this many of its table's rows are to be read again.
 const MOST_RELOADS: usize = 10_000;
 const RETRY_PACE: Duration = Duration::from_millis(500);
@@ -84,7 +85,7 @@ impl WarmUp {
     fn rows_to_read(&self, batch_size: usize) -> usize {
         let by_rate = self.pace.rate.map(|rate| rate.div_ceil(10));
         let by_limit = self.pace.limit.map(|limit| limit - self.done);
-        by_rate.into_iter().chain(by_limit).fold(batch_size.min(MOST_ROWS), |rows, most| rows.min(most as usize))
+        by_rate.into_iter().chain(by_limit).fold(batch_size, |rows, most| rows.min(most as usize))
     }
 
     fn advance(&mut self, range: &Range, asked: &str, now: Tick) {
@@ -110,6 +111,15 @@ impl WarmUp {
 pub(super) struct Warming {
     pub all: IndexMap<TableName, WarmUp>,
     is_reading: bool,
+    /// The range that is being stored, and perhaps the next one.
+    unstored: VecDeque<Unstored>,
+}
+
+struct Unstored {
+    read: RangeRead,
+    rows: Vec<(Key, Row)>,
+    stored: usize,
+    visible: Mark,
 }
 
 impl Warming {
@@ -162,7 +172,10 @@ impl Engine {
                     not_before,
                     ..WarmUp::new(Pace { limit: None, ..warm_up.pace }, now)
                 };
-            } else if warm_up.stage == Stage::Finishing && table.is_some_and(|(_, reloading)| reloading == 0) {
+            } else if warm_up.stage == Stage::Finishing
+                && self.warming.unstored.is_empty()
+                && table.is_some_and(|(_, reloading)| reloading == 0)
+            {
                 log::info!("warmed {} rows of {name}", warm_up.done);
                 warm_up.stage = Stage::Done;
             }
@@ -170,7 +183,11 @@ impl Engine {
     }
 
     pub(super) fn start_range(&mut self) -> bool {
-        if self.warming.is_reading || self.warming.all.is_empty() || self.cache.has_waiting_misses() {
+        if self.warming.is_reading
+            || self.warming.unstored.len() > 1
+            || self.warming.all.is_empty()
+            || self.cache.has_waiting_misses()
+        {
             return false;
         }
         let now = self.cache.now();
@@ -234,9 +251,25 @@ impl Engine {
                 (rows, watermark) = (range.rows, visible);
             }
         }
-        // MySQL reads the next range while this one is stored.
-        self.dispatch();
-        self.cache.settle_range(&mut self.keyspace(None), read, &rows, watermark);
+        self.warming.unstored.push_back(Unstored { read, rows, stored: 0, visible: watermark });
+    }
+
+    pub(super) fn store_some_of_range(&mut self) {
+        let Some(mut range) = self.warming.unstored.pop_front() else { return };
+        let end = range.rows.len().min(range.stored + range.rows.len().div_ceil(TURNS_PER_RANGE));
+        self.cache.settle_range(
+            &mut self.keyspace(None).in_bulk(),
+            range.read,
+            &range.rows[range.stored..end],
+            range.visible,
+        );
+        range.stored = end;
+        if end < range.rows.len() {
+            self.warming.unstored.push_front(range);
+        } else {
+            self.cache.end_range(range.read);
+        }
+        Waker::wake();
     }
 }
 

@@ -5,18 +5,20 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use crc::{CRC_16_XMODEM, Crc};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
 use smallvec::SmallVec;
 
 use super::server::context;
 use super::string::{Str, bytes};
-use super::{Form, Memos, OK, Server};
+use super::{Form, Memos, OK, Server, dump};
 use crate::cache::{Removal, Stamp, Store};
 use crate::model::{Key, Row, STAMP_FIELD, TableDef};
 use crate::reply::Reply;
 
 /// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
 pub const UNEVICTABLE_SHARE: f32 = 0.8;
+static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 const END: *mut RedisModuleString = null_mut();
 
 /// Access to one database, for the length of one command or timer.
@@ -27,6 +29,7 @@ pub struct Keyspace {
     /// The stem of the table last written, and its field names, which all rows of a batch share.
     field_names: (Key, Vec<Str>),
     evicts_any_key: OnceCell<bool>,
+    is_bulk: bool,
 }
 
 pub enum Entry {
@@ -97,7 +100,13 @@ impl Keyspace {
             only_slot: routed_by.filter(|_| server.is_cluster()).map(slot),
             field_names: Default::default(),
             evicts_any_key: OnceCell::new(),
+            is_bulk: false,
         })
+    }
+
+    /// Writes small rows with `RESTORE`, in half the time. Subscribers hear `restore` instead of `hset`.
+    pub fn in_bulk(self) -> Self {
+        Self { is_bulk: true, ..self }
     }
 
     pub fn reaches(&self, key: &[u8]) -> bool {
@@ -139,6 +148,46 @@ impl Keyspace {
         used < UNEVICTABLE_SHARE || (used < 1.05 && is_evictable())
     }
 
+    fn set_fields(&mut self, def: &TableDef, name: &Str, row: &Row, stamp: &[u8], expiry: Option<i64>) -> bool {
+        let Some(hash) = Open::for_writing(name) else { return false };
+        if self.field_names.0 != def.stem {
+            let names = [STAMP_FIELD].into_iter().chain(def.columns.iter().map(|column| &*column.name));
+            self.field_names = (def.stem.clone(), names.map(|name| Str::new(name.as_bytes())).collect());
+        }
+        let stamp = Some(Str::new(stamp));
+        let values = (0..def.columns.len()).map(|column| row.get(column).map(Str::new));
+        let values: SmallVec<[_; 32]> = [stamp].into_iter().chain(values).collect();
+        let mut fields = SmallVec::<[_; 64]>::new();
+        for (field, value) in self.field_names.1.iter().zip(&values) {
+            fields.extend(value.iter().flat_map(|value| [field.raw(), value.raw()]));
+        }
+        unlink(&hash, name);
+        // SAFETY: the key is open for writing and empty. Each format matches its arguments.
+        unsafe {
+            for pair in fields.chunks_exact(2) {
+                api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
+            }
+            api!(RedisModule_Replicate(
+                context(),
+                c"HSET".as_ptr(),
+                c"sv".as_ptr(),
+                name.raw(),
+                fields.as_ptr(),
+                fields.len()
+            ));
+            if let Some(at) = expiry {
+                api!(RedisModule_SetAbsExpire(hash.0, at));
+                api!(RedisModule_Replicate(context(), c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), name.raw(), at));
+            }
+        }
+        drop(hash);
+        announce(name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
+        if expiry.is_some() {
+            announce(name, raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
+        }
+        true
+    }
+
     /// Whether this node may create the key. Redis refuses a module's call for any slot that it does not own outright.
     fn owns(&self, name: &Str) -> bool {
         // SAFETY: the format matches the arguments, and the reply is freed.
@@ -160,44 +209,12 @@ impl Store for Keyspace {
         if !(self.server.takes_writes() && self.has_room(life.is_some()) && self.reaches(key) && self.owns(&name)) {
             return false;
         }
-        let Some(hash) = Open::for_writing(&name) else { return false };
-        if self.field_names.0 != def.stem {
-            let names = [STAMP_FIELD].into_iter().chain(def.columns.iter().map(|column| &*column.name));
-            self.field_names = (def.stem.clone(), names.map(|name| Str::new(name.as_bytes())).collect());
-        }
-        let stamp = Some(Str::new(itoa::Buffer::new().format(stamp.encode()).as_bytes()));
-        let values = (0..def.columns.len()).map(|column| row.get(column).map(Str::new));
-        let values: SmallVec<[_; 32]> = [stamp].into_iter().chain(values).collect();
-        let mut fields = SmallVec::<[_; 64]>::new();
-        for (field, value) in self.field_names.1.iter().zip(&values) {
-            fields.extend(value.iter().flat_map(|value| [field.raw(), value.raw()]));
-        }
-        unlink(&hash, &name);
-        // SAFETY: the key is open for writing and empty. Each format matches its arguments.
-        unsafe {
-            for pair in fields.chunks_exact(2) {
-                api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
-            }
-            api!(RedisModule_Replicate(
-                context(),
-                c"HSET".as_ptr(),
-                c"sv".as_ptr(),
-                name.raw(),
-                fields.as_ptr(),
-                fields.len()
-            ));
-            if let Some(life) = life {
-                let at = api!(RedisModule_Milliseconds()) + life.as_millis() as i64;
-                api!(RedisModule_SetAbsExpire(hash.0, at));
-                api!(RedisModule_Replicate(context(), c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), name.raw(), at));
-            }
-        }
-        drop(hash);
-        announce(&name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
-        if life.is_some() {
-            announce(&name, raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
-        }
-        true
+        let mut digits = itoa::Buffer::new();
+        let stamp = digits.format(stamp.encode()).as_bytes();
+        // SAFETY: the function only reads the clock.
+        let expiry = life.map(|life| unsafe { api!(RedisModule_Milliseconds()) } + life.as_millis() as i64);
+        (self.is_bulk && row.size() <= dump::LONGEST_STRING && restore(def, &name, row, stamp, expiry))
+            || self.set_fields(def, &name, row, stamp, expiry)
     }
 
     fn remove(&mut self, key: &[u8]) -> Removal {
@@ -214,6 +231,26 @@ impl Store for Keyspace {
 
     fn stamp(&mut self, key: &[u8]) -> Option<Stamp> {
         self.reaches(key).then(|| Open::for_writing(&Str::new(key))?.stamp())?
+    }
+}
+
+/// False if the server has no such command, or refuses it.
+fn restore(def: &TableDef, name: &Str, row: &Row, stamp: &[u8], expiry: Option<i64>) -> bool {
+    let pairs =
+        def.columns.iter().enumerate().filter_map(|(index, column)| Some([column.name.as_bytes(), row.get(index)?]));
+    let dump = Str::new(&dump::hash([STAMP_FIELD.as_bytes(), stamp].into_iter().chain(pairs.flatten())));
+    let (command, format, name, at) = (c"RESTORE".as_ptr(), c"slscc".as_ptr(), name.raw(), expiry.unwrap_or(0));
+    let (replace, absolute) = (c"REPLACE".as_ptr(), c"ABSTTL".as_ptr());
+    // SAFETY: the format matches the arguments, and the reply is freed.
+    unsafe {
+        let reply = api!(RedisModule_Call(context(), command, format, name, at, dump.raw(), replace, absolute));
+        if reply.is_null() {
+            return false;
+        }
+        let is_done = api!(RedisModule_CallReplyType(reply)) as isize != raw::REDISMODULE_REPLY_ERROR;
+        api!(RedisModule_FreeCallReply(reply));
+        is_done
+            && api!(RedisModule_Replicate(context(), command, format, name, at, dump.raw(), replace, absolute)) == OK
     }
 }
 
@@ -242,7 +279,7 @@ fn announce(name: &Str, class: c_int, event: &CStr) {
 fn slot(key: &[u8]) -> u16 {
     let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
     let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
-    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16384
+    SLOT_CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16384
 }
 
 struct FieldScan<'a> {

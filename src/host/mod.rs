@@ -21,6 +21,7 @@ mod allocator;
 mod client;
 mod command;
 mod config;
+mod dump;
 mod entry;
 mod events;
 mod keyspace;

@@ -128,3 +128,23 @@ fn a_table_warmed_during_heavy_writes_and_rollbacks_ends_equal_to_mysql() {
         }
     }
 }
+
+#[test]
+fn warmed_rows_hold_every_type_exactly_and_replicate() {
+    let (sql, rows) = samples::wide_table();
+    let edges = "CREATE TABLE e (id INT AUTO_INCREMENT PRIMARY KEY, v TEXT); INSERT INTO e (v) VALUES ('127'), ('128'), ('-1'), ('-0'), \
+        ('007'), ('+5'), ('32767'), ('32768'), ('-32769'), ('8388608'), ('2147483648'), ('9223372036854775808'), ('1e3'), \
+        (REPEAT('x', 63)), (REPEAT('x', 64)), (REPEAT('x', 125)), (REPEAT('x', 126)), (REPEAT('x', 4090)), (REPEAT('x', 4096))";
+    let mut rig =
+        Setup { sql: &format!("{sql}; {edges}"), config: "sanitize-dump-payload yes", ..Setup::default() }.start();
+    let replica = crate::hosts::replica_of(&mut rig, "");
+    for (table, ids) in [("wide", 0..rows), ("e", 1..20)] {
+        rig.client.run(&format!("MYCACHE.WARM {table}"));
+        wait_for_state(&mut rig, table, "done");
+        ids.for_each(|id| rig.assert_current(table, id));
+    }
+    assert_eq!((rig.client.stat("misses"), rig.client.info("errorstats", "errorstat_ERR").as_str()), (0, ""));
+    assert!((3200..=3600).contains(&rig.client.number("TTL mycache:e:{1}")));
+    let mut reader = replica.connect();
+    wait_until("the replica has the same data", || reader.text("DEBUG DIGEST") == rig.client.text("DEBUG DIGEST"));
+}
