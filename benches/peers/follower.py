@@ -5,7 +5,7 @@ Usage: follower.py MYSQL_PORT REDIS_PORT
 
 import sys
 
-from pymysqlreplication import BinLogStreamReader
+from pymysqlreplication.binlogstream import BinLogStreamReader
 from pymysqlreplication.row_event import UpdateRowsEvent
 from redis import Redis
 
