@@ -72,8 +72,12 @@ impl Cache {
         let Some(table) = self.tables.get_mut(&id) else { return };
         let now = self.clock.now();
         match kept {
-            Kept::Stored => table.reloads.finish(&key),
-            Kept::Refused => table.reloads.retry(key, now, MOST_REFUSALS),
+            Kept::Stored | Kept::Unfit => table.reloads.finish(&key),
+            Kept::Refused => {
+                if !table.reloads.retry(key, now, MOST_REFUSALS) && table.is_mirror() {
+                    self.gapped_mirrors.insert(table.def.name.clone());
+                }
+            }
             Kept::Unproven if !table.coverage.is_watched() => table.reloads.finish(&key),
             Kept::Unproven => {
                 let proof_will_come = table.def.engine == "InnoDB" && !table.def.policy.never_locks;
@@ -111,7 +115,10 @@ impl Cache {
         for found in rows {
             let result = Landed { table: read.table, asked: &found.0, found: Some(found), vantage };
             let stamp = self.stamp_if_current(&result, false);
-            if stamp.map(|stamp| self.keep(store, &result, stamp, false, &mut room)) != Some(Kept::Stored) {
+            if !matches!(
+                stamp.map(|stamp| self.keep(store, &result, stamp, false, &mut room)),
+                Some(Kept::Stored | Kept::Unfit)
+            ) {
                 self.reload(read.table, &found.0, SETTLING);
             }
         }

@@ -173,7 +173,7 @@ impl Cache {
                 self.end_reload(
                     id,
                     key.clone(),
-                    if outcome.as_ref().is_err_and(|error| !error.is_outage()) { Kept::Refused } else { kept },
+                    if outcome.as_ref().is_err_and(|error| !error.is_outage()) { Kept::Unfit } else { kept },
                 );
             }
             fill.early.tickets.iter().for_each(|&ticket| answer(ticket, outcome.clone()));

@@ -18,7 +18,9 @@ pub struct Landed<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kept {
     Stored,
-    /// It is too large, or Redis would not take it.
+    /// It can never be stored.
+    Unfit,
+    /// Redis would not take it now.
     Refused,
     /// It was not stored, or only for the length of the bound.
     Unproven,
@@ -69,15 +71,14 @@ impl Cache {
             }
             return kept;
         };
-        let fits = *room > 0
-            && row.size() <= self.rules.max_row_bytes
-            && def.columns.iter().all(|column| column.name != STAMP_FIELD);
+        let fits =
+            row.size() <= self.rules.max_row_bytes && def.columns.iter().all(|column| column.name != STAMP_FIELD);
         // Shortened at random, so that rows loaded together do not expire together.
         let life = self
             .rules
             .lifetime(def.policy.ttl, stamp.is_watched)
             .map(|life| life.mul_f64(1.0 - fastrand::f64() / 10.0));
-        let is_stored = fits && store.put(def, own, row, stamp, life);
+        let is_stored = fits && *room > 0 && store.put(def, own, row, stamp, life);
         if is_stored {
             (table.has_entries, *room) = (true, room.saturating_sub(row.size()));
         }
@@ -89,6 +90,10 @@ impl Cache {
                 self.remove(store, id, own);
             }
         }
-        if is_stored { kept } else { Kept::Refused }
+        match (is_stored, fits) {
+            (true, _) => kept,
+            (_, true) => Kept::Refused,
+            _ => Kept::Unfit,
+        }
     }
 }

@@ -169,6 +169,7 @@ impl Cache {
         for id in self.ids() {
             self.forget(id, reason);
         }
+        self.next_reload = None;
         (self.binlog, self.binlog_current, self.visible) = (binlog, Tick::default(), Mark::default());
     }
 

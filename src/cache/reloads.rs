@@ -58,13 +58,15 @@ impl Reloads {
         }
     }
 
-    /// Tries again, a little later each time, unless the key has had `most_attempts`.
-    pub fn retry(&mut self, key: Key, now: Tick, most_attempts: u32) {
-        let Some(attempts) = self.attempts.get_mut(&key) else { return };
+    /// Tries again, a little later each time, unless the key has had `most_attempts`. Returns whether it will.
+    pub fn retry(&mut self, key: Key, now: Tick, most_attempts: u32) -> bool {
+        let Some(attempts) = self.attempts.get_mut(&key) else { return false };
         *attempts = attempts.saturating_add(1);
         if *attempts >= most_attempts {
-            return self.finish(&key);
+            self.finish(&key);
+            return false;
         }
         self.due.push(Reverse((now.after((SETTLING * *attempts).min(LONGEST_WAIT)), key)));
+        true
     }
 }

@@ -123,6 +123,7 @@ fn of_warm_ups<'a>(engine: &Engine, all: impl Iterator<Item = (Option<TableId>, 
             (Stage::Stopped(why), _) => format!("stopped: {why}"),
             (_, Some(Table { coverage: Coverage::None(reason), .. })) => format!("waiting for a feed: {reason}"),
             (_, None) => "waiting for the table".into(),
+            _ if warm_up.awaits_memory => "waiting for memory".into(),
             _ => "running".into(),
         }
     });

@@ -67,8 +67,8 @@ pub enum Halt {
     Sync(u64),
     /// Runs again after the next probe of the hooks.
     HookProbe,
-    /// Runs again once the feed has said whether it works.
-    FeedStart,
+    /// Runs again at the next tick.
+    Later,
     Job(Job),
 }
 
@@ -102,7 +102,7 @@ pub(super) struct Calls {
     waiting: HashMap<u64, Waiting>,
     last_id: u64,
     to_retry: Vec<u64>,
-    await_feed: Vec<u64>,
+    postponed: Vec<u64>,
     jobs: VecDeque<(u64, Job)>,
     /// Each waiting SYNC's probe request and call, in the order of the requests.
     syncs: VecDeque<(u64, u64)>,
@@ -133,6 +133,10 @@ impl Calls {
 
     pub fn has_retries(&self) -> bool {
         !self.to_retry.is_empty()
+    }
+
+    pub fn retry_postponed(&mut self) {
+        self.to_retry.append(&mut self.postponed);
     }
 
     pub fn retry_all(&mut self) {
@@ -185,7 +189,7 @@ impl Engine {
     fn park(&mut self, mut call: Waiting, halt: Halt) {
         self.calls.last_id += 1;
         let id = self.calls.last_id;
-        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Job(_)) {
+        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Later | Halt::Job(_)) {
             if call.blocked.is_none() {
                 return;
             }
@@ -195,7 +199,7 @@ impl Engine {
             Halt::Fail(error) => return call.answer(Reply::Error(error)),
             Halt::Load(name) => self.loads.want(name, id, call.deadline),
             Halt::Sync(request) => self.calls.syncs.push_back((request, id)),
-            Halt::FeedStart => self.calls.await_feed.push(id),
+            Halt::Later => self.calls.postponed.push(id),
             Halt::HookProbe => self.hooks.await_probe([id]),
             Halt::Job(job) => self.calls.jobs.push_back((id, job)),
             Halt::Read(read) => {
@@ -221,9 +225,6 @@ impl Engine {
     }
 
     pub(super) fn retry_calls(&mut self) {
-        if !self.calls.await_feed.is_empty() && self.feed_due <= Tick::now() {
-            self.calls.to_retry.append(&mut self.calls.await_feed);
-        }
         self.calls.retry(self.cache.take_orphans().iter().map(|ticket| ticket.call));
         for id in std::mem::take(&mut self.calls.to_retry) {
             let Some(mut call) = self.calls.waiting.remove(&id) else { continue };

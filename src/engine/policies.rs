@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::warming::Pace;
 use super::{Call, Engine, Halt, Job};
 use crate::cache::{BinlogState, Coverage, Reason, Tick};
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Entry};
 use crate::error::{Code, Error, Result};
 use crate::feed::hooks::probe::{self, Verdict};
 use crate::host::Server;
@@ -17,6 +17,8 @@ use crate::source::Session;
 use crate::source::schema::{self, Blueprint};
 
 const LOAD_PACE: Duration = Duration::from_secs(1);
+/// RELOAD waits for a sweep for at most this many times `timeout-ms`.
+const SWEEP_PATIENCE: u32 = 8;
 /// No call has this id.
 const NO_CALL: u64 = 0;
 
@@ -28,7 +30,12 @@ impl Engine {
         }
         let catalog = Catalog::read(self.settings.catalog.as_deref())?;
         if call.client.is_none() && catalog == self.catalog {
-            // It has been applied. Mirrors are loaded before the reply, so that they miss no change after it.
+            // It has been applied. Plain HGETALL shows a newly excluded column until the sweep has passed.
+            let is_patient = Tick::now().since(call.arrived) < self.settings.rules.timeout * SWEEP_PATIENCE;
+            if self.excluded > self.sweeper.clean_since && !Server::now().is_replica() && is_patient {
+                return Err(Halt::Later);
+            }
+            // Mirrors are loaded before the reply, so that they miss no change after it.
             return self.unloaded_mirrors().into_iter().next().map_or(Ok(Reply::Ok), |name| Err(Halt::Load(name)));
         }
         let Some(blueprint) = Blueprint::new(&self.settings, &catalog)? else {
@@ -36,7 +43,7 @@ impl Engine {
             return Ok(Reply::Ok);
         };
         if self.feed_due > Tick::now() {
-            return Err(Halt::FeedStart);
+            return Err(Halt::Later);
         }
         let (feed, binlog) = (self.settings.rules.feed, self.feed().map(|_| self.cache.binlog.clone()));
         Err(Halt::Job(Job {
@@ -54,6 +61,18 @@ impl Engine {
     pub(super) fn apply_catalog(&mut self, catalog: Catalog) -> Result<()> {
         let blueprint = Blueprint::new(&self.settings, &catalog)?.map(Arc::new);
         let followed = self.follows_binlog();
+        let excludes_more = |entry: &Entry| {
+            !entry.policy.exclude.is_empty()
+                && !self
+                    .catalog
+                    .entries
+                    .iter()
+                    .any(|old| (&old.spelled, &old.policy.exclude) == (&entry.spelled, &entry.policy.exclude))
+        };
+        if catalog.entries.iter().any(excludes_more) {
+            self.excluded = self.cache.event();
+            self.cache.request_sweep();
+        }
         self.catalog = catalog;
         let (Some(new), Some(backend)) = (blueprint, self.backend.as_mut()) else { return Ok(()) };
         let old = std::mem::replace(&mut backend.blueprint, new.clone());
@@ -65,7 +84,9 @@ impl Engine {
             let (old, new) = (old.clone(), new.clone());
             move |name: &TableName| old.tables.policy(name) != new.tables.policy(name)
         };
-        self.forget_tables(has_changed.clone(), Reason::Settings);
+        let changed = self.cache.tables().filter(|(_, table)| has_changed(&table.def.name)).map(|(id, _)| id);
+        changed.collect::<Vec<_>>().into_iter().for_each(|id| self.cache.forget(id, Reason::Settings));
+        self.loads.overtake(has_changed.clone());
         self.preload(|name| has_changed(name) || !old.tables.get(name).is_some_and(|entry| entry.preload));
         self.sweep_now();
         Ok(())
@@ -111,12 +132,12 @@ fn check(session: &mut Session, blueprint: &Blueprint, feed: FeedMode, binlog: O
             _ => error,
         };
         let def = Arc::new(schema::load(session, blueprint, name).map_err(named)?);
-        if let Some(reason) = (def.policy.on_change == OnChange::Mirror)
+        if let Some(reason) = (entry.preload || def.policy.on_change == OnChange::Mirror)
             .then(|| no_feed(session, &def, feed, binlog))
             .transpose()?
             .flatten()
         {
-            return Err(entry.mistake(&format!("a table without a feed cannot be mirrored: {reason}")));
+            return Err(entry.mistake(&format!("a table without a feed cannot be mirrored or preloaded: {reason}")));
         }
     }
     Ok(())

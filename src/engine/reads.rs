@@ -150,7 +150,9 @@ impl Engine {
         self.cache.free_lane(batch);
         self.dispatch();
         let mut answers = Vec::with_capacity(batch.keys.len());
-        self.cache.settle(&mut self.keyspace(None), batch, fetched, |ticket, answer| answers.push((ticket, answer)));
+        self.cache.settle(&mut self.keyspace(None).for_rows(batch.keys.len()), batch, fetched, |ticket, answer| {
+            answers.push((ticket, answer))
+        });
         answers.into_iter().for_each(|(ticket, answer)| self.answer(ticket, answer));
     }
 

@@ -5,7 +5,8 @@
 
 use std::collections::VecDeque;
 
-use super::{BUSY_TICK, Engine, TURN};
+use super::Engine;
+use super::pump::{BUSY_TICK, TURN};
 use crate::cache::{Removal, Store, Tick};
 use crate::host::{Cursor, Keyspace, Server, Waker};
 use crate::model::{Key, key};
@@ -18,6 +19,8 @@ pub struct Sweeper {
     /// Places that the settings no longer name.
     vacated: VecDeque<Place>,
     next_turn: Tick,
+    /// No entry that was dropped before this is left.
+    pub clean_since: Tick,
 }
 
 struct Pass {
@@ -96,6 +99,7 @@ impl Engine {
         } else {
             self.sweeper.next_turn = now.after(now.since(pass.started));
             if is_current {
+                self.sweeper.clean_since = pass.started;
                 self.cache.swept(pass.started);
             }
         }

@@ -61,6 +61,13 @@ impl Loads {
         load.deadline = load.deadline.max(deadline);
     }
 
+    /// What is being loaded, or was refused, may be out of date if it depends on a table that `concerns` picks.
+    pub fn overtake(&mut self, concerns: impl Fn(&TableName) -> bool + 'static) {
+        self.refusals.clear();
+        let concerns: Concern = Rc::new(concerns);
+        self.running.values_mut().for_each(|load| load.overtaken_by.push(concerns.clone()));
+    }
+
     fn next(&mut self, now: Tick, most_running: usize) -> Option<TableName> {
         while self.running.len() < most_running {
             let index = self.order.iter().position(|name| !self.running.contains_key(name))?;
@@ -159,6 +166,7 @@ impl Engine {
                     if self.blueprint().is_ok_and(|blueprint| blueprint.tables.0.contains_key(name)) {
                         self.health.report(format!("a table in the catalog is not served: {}", error.message));
                     }
+                    self.stop_warming(|warming| warming == name, &error.message);
                     self.loads.refusals.put(name.clone(), (asked, error.clone()));
                 }
                 return load.calls.iter().for_each(|&call| self.calls.finish(call, Reply::Error(error.clone())));
@@ -198,9 +206,7 @@ impl Engine {
     /// Drops the entries and definitions that depend on a table that `concerns` picks, loaded or on their way.
     pub fn forget_tables(&mut self, concerns: impl Fn(&TableName) -> bool + 'static, reason: Reason) {
         self.forget_loaded(&concerns, reason);
-        self.loads.refusals.clear();
-        let concerns: Concern = Rc::new(concerns);
-        self.loads.running.values_mut().for_each(|load| load.overtaken_by.push(concerns.clone()));
+        self.loads.overtake(concerns);
     }
 
     fn forget_loaded(&mut self, concerns: &dyn Fn(&TableName) -> bool, reason: Reason) {

@@ -10,7 +10,7 @@ use super::Engine;
 use crate::cache::{Coverage, RangeRead, Reason, Tick};
 use crate::error::Result;
 use crate::host::{Server, Waker};
-use crate::model::{Key, Mark, Row, TableDef, TableId, TableName};
+use crate::model::{Key, Mark, OnChange, Row, TableDef, TableId, TableName};
 use crate::source::Session;
 use crate::source::ranges::{self, Range, WHOLE_TABLE};
 
@@ -43,6 +43,7 @@ pub struct WarmUp {
     pub stage: Stage,
     pub done: u64,
     pub total: Option<u64>,
+    pub awaits_memory: bool,
     pace: Pace,
     /// The definition being read. A new one starts the pass again.
     table: Option<TableId>,
@@ -64,6 +65,7 @@ impl WarmUp {
             started: now,
             not_before: now,
             repeats: false,
+            awaits_memory: false,
         }
     }
 
@@ -124,7 +126,7 @@ struct Unstored {
 
 impl Warming {
     pub fn is_busy(&self) -> bool {
-        self.all.values().any(|warm_up| warm_up.is_running() && warm_up.table.is_some())
+        self.all.values().any(|warm_up| warm_up.is_running() && warm_up.table.is_some() && !warm_up.awaits_memory)
     }
 
     /// The tables that must stay loaded.
@@ -208,7 +210,14 @@ impl Engine {
         let Some((index, id, def, condition, rows)) = ready.filter(|_| Server::now().takes_writes()) else {
             return false;
         };
-        if Server::now().memory_used() >= MOST_MEMORY {
+        let is_full = Server::now().memory_used() >= MOST_MEMORY;
+        self.warming.all[index].awaits_memory = is_full;
+        // A mirror has to become whole, so it waits for room.
+        if is_full && def.policy.on_change == OnChange::Mirror {
+            self.warming.all[index].not_before = now.after(RETRY_PACE);
+            return false;
+        }
+        if is_full {
             log::warn!("stopped warming {}: Redis is near maxmemory", def.label);
             self.warming.all[index].stage = Stage::Stopped("Redis is near maxmemory".into());
             return false;
@@ -258,7 +267,7 @@ impl Engine {
         let Some(mut range) = self.warming.unstored.pop_front() else { return };
         let end = range.rows.len().min(range.stored + range.rows.len().div_ceil(TURNS_PER_RANGE));
         self.cache.settle_range(
-            &mut self.keyspace(None).in_bulk(),
+            &mut self.keyspace(None).for_rows(range.rows.len()),
             range.read,
             &range.rows[range.stored..end],
             range.visible,

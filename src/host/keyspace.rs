@@ -19,6 +19,7 @@ use crate::reply::Reply;
 /// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
 pub const UNEVICTABLE_SHARE: f32 = 0.8;
 static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+const BULK_ROWS: usize = 8;
 const END: *mut RedisModuleString = null_mut();
 
 /// Access to one database, for the length of one command or timer.
@@ -104,9 +105,11 @@ impl Keyspace {
         })
     }
 
-    /// Writes small rows with `RESTORE`, in half the time. Subscribers hear `restore` instead of `hset`.
-    pub fn in_bulk(self) -> Self {
-        Self { is_bulk: true, ..self }
+    /// Prepares for storing this many rows. Many small ones are written with `RESTORE`, in half the time, unless
+    /// keyspace notifications are on: their subscribers expect `hset`.
+    pub fn for_rows(self, count: usize) -> Self {
+        // SAFETY: the function only reads a setting.
+        Self { is_bulk: count >= BULK_ROWS && unsafe { api!(RedisModule_GetNotifyKeyspaceEvents()) } == 0, ..self }
     }
 
     pub fn reaches(&self, key: &[u8]) -> bool {

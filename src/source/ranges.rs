@@ -31,7 +31,7 @@ pub fn read(session: &mut Session, def: &TableDef, condition: &str, limit: usize
     Ok(found.map(|found| {
         let rest = found.get(limit - 1).map(|(row, numbers)| after(def, row, numbers));
         // A row whose id no client could send, such as an invalid date, is left out.
-        let keyed = found.into_iter().filter_map(|(row, numbers)| {
+        let keyed = found.into_iter().filter(|(row, _)| !has_lossy_key(def, row)).filter_map(|(row, numbers)| {
             let id = values(def, &row, &numbers)
                 .map(|(column, text, number)| if column.kind == KeyType::Float { number } else { text });
             Some((def.key_of(id).ok()?, row))
@@ -53,6 +53,14 @@ pub fn count(session: &mut Session, def: &TableDef) -> Result<u64> {
         .record(&format!("SELECT MAX(TABLE_ROWS) FROM information_schema.TABLES WHERE {is_table}"))?
         .number(0)
         .max(counted))
+}
+
+/// MySQL prints `?` for bytes that it cannot convert, and the result may be another row's id.
+fn has_lossy_key(def: &TableDef, row: &Row) -> bool {
+    def.key.iter().any(|column| {
+        matches!(&column.kind, KeyType::Text(TextType::Characters { charset }, _) if !charset.starts_with("utf") && charset != "latin1")
+            && row.get(column.column).is_some_and(|text| text.contains(&b'?'))
+    })
 }
 
 fn name(def: &TableDef, column: &KeyColumn) -> String {

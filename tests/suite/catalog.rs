@@ -127,3 +127,20 @@ fn the_scan_recipe_lists_one_tables_rows() {
     let listed = std::process::Command::new("sh").args(["-c", &recipe]).output().unwrap().stdout;
     assert_eq!(listed, b"mycache:t:{1}\nmycache:t:{2}\n");
 }
+
+#[test]
+fn an_excluded_column_is_gone_from_a_large_keyspace_when_reload_returns() {
+    let mut rig = Rig::new(&Rig::rows_up_to(20));
+    ["DEBUG POPULATE 50000", &crate::limits::mget(1..21)].iter().for_each(|line| _ = rig.client.run(line));
+    use_catalog(&mut rig, "[table.t]\nexclude = ['v']");
+    assert_eq!(rig.client.number("DBSIZE"), 50_000);
+}
+
+#[test]
+fn a_parents_new_policy_leaves_its_children_cached() {
+    let mut rig = Rig::new(&crate::cascades::family("ON DELETE CASCADE"));
+    rig.client.row("c 7");
+    use_catalog(&mut rig, "[table.t]\nttl = 50");
+    rig.client.run("MYCACHE.SYNC");
+    assert!(rig.client.exists("mycache:c:{7}"));
+}

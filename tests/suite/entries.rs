@@ -83,7 +83,7 @@ fn fills_and_evictions_notify_subscribers_and_watchers() {
     let mut rig = Setup { config: "mycache.feed manual\nnotify-keyspace-events KA", ..Setup::default() }.start();
     let (mut subscriber, mut watcher) = (rig.redis.connect(), rig.redis.connect());
     subscriber.run("SUBSCRIBE __keyspace@0__:mycache:t:{1}");
-    rig.client.v("t 1");
+    rig.client.run(&crate::limits::mget(1..20));
     watcher.run("WATCH mycache:t:{1}");
     rig.client.run("MYCACHE.INVALIDATE t 1");
     for event in ["hset", "expire", "del"] {

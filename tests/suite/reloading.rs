@@ -123,3 +123,14 @@ fn over_maxmemory_reads_work_and_no_eviction_is_lost() {
         }
     }
 }
+
+#[test]
+fn a_mirror_catches_up_once_redis_has_room_again() {
+    let mut rig = Rig::new("");
+    use_catalog(&mut rig, "[table.t]\non_change = 'mirror'");
+    rig.client.run("CONFIG SET maxmemory 1000");
+    rig.write("UPDATE t SET v = 2");
+    wait_until("it waits", || rig.client.status("t")["warm_state"] == "waiting for memory");
+    rig.client.run("CONFIG SET maxmemory 0");
+    wait_for_hash(&mut rig, 1, "2");
+}

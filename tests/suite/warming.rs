@@ -143,8 +143,20 @@ fn warmed_rows_hold_every_type_exactly_and_replicate() {
         wait_for_state(&mut rig, table, "done");
         ids.for_each(|id| rig.assert_current(table, id));
     }
-    assert_eq!((rig.client.stat("misses"), rig.client.info("errorstats", "errorstat_ERR").as_str()), (0, ""));
+    let restores = rig.client.info("commandstats", "cmdstat_restore");
+    assert!(rig.client.stat("misses") == 0 && restores.contains("failed_calls=0"), "{restores}");
     assert!((3200..=3600).contains(&rig.client.number("TTL mycache:e:{1}")));
     let mut reader = replica.connect();
     wait_until("the replica has the same data", || reader.text("DEBUG DIGEST") == rig.client.text("DEBUG DIGEST"));
+}
+
+#[test]
+fn a_warm_up_ends_with_its_table_or_with_a_flush() {
+    let mut rig = Rig::new(&Rig::rows_up_to(500));
+    rig.client.run("MYCACHE.WARM t RATE 10");
+    rig.client.run("FLUSHALL");
+    wait_for_state(&mut rig, "t", "stopped");
+    rig.client.run("MYCACHE.WARM t RATE 10");
+    rig.write("DROP TABLE t");
+    wait_for_state(&mut rig, "", "stopped");
 }

@@ -1,0 +1,122 @@
+//! Starting the engine, and starting over when the settings or the Redis server change under it.
+
+use std::time::Duration;
+
+use super::{Backend, Calls, ENGINE, Engine, Health, Hooks, Loads, Plugins, Sweeper, Warming};
+use crate::cache::{BinlogState, Cache, Reason, Tick};
+use crate::catalog::Catalog;
+use crate::host::{self, Keyspace, Server, ServerEvent, Waker};
+use crate::model::{Mark, key};
+use crate::settings::Settings;
+use crate::source::Workers;
+use crate::source::schema::Blueprint;
+
+const NOT_CONNECTED: &str = "the binlog has not been reached yet";
+
+impl Engine {
+    pub fn load(settings: Settings) -> Result<(), String> {
+        let catalog = check(&settings, None)?;
+        ENGINE.replace(Some(Self {
+            cache: Cache::new(settings.rules.clone(), BinlogState::Unavailable(NOT_CONNECTED.into())),
+            settings,
+            health: Health::default(),
+            backend: None,
+            visibility: None,
+            feed_due: Tick::default(),
+            is_started: false,
+            workers: Workers::default(),
+            calls: Calls::default(),
+            loads: Loads::default(),
+            hooks: Hooks::default(),
+            plugins: Plugins::default(),
+            catalog,
+            excluded: Tick::default(),
+            warming: Warming::default(),
+            residents_loaded: Tick::default(),
+            reload_timer: None,
+            sweeper: Sweeper::default(),
+            tidied: Tick::default(),
+        }));
+        host::set_timer(Duration::ZERO, Self::on_tick);
+        Ok(())
+    }
+
+    pub fn configure(&mut self, new: Settings) -> Result<(), String> {
+        let catalog = check(&new, (new.catalog == self.settings.catalog).then_some(&self.catalog))?;
+        let old = std::mem::replace(&mut self.settings, new);
+        let new = &self.settings;
+        self.cache.rules = new.rules.clone();
+        if old.place != new.place {
+            self.sweeper.vacate(old.place.clone());
+        }
+        if (&old.access, &old.place, &old.tables, old.rules.feed)
+            != (&new.access, &new.place, &new.tables, new.rules.feed)
+        {
+            self.catalog = catalog;
+            self.restart(Reason::Settings);
+            return Ok(());
+        }
+        if let Some(backend) = &mut self.backend {
+            backend.adjust(&old.rules, &new.rules, &self.workers);
+        }
+        if catalog == self.catalog { Ok(()) } else { self.apply_catalog(catalog).map_err(|error| error.message) }
+    }
+
+    /// Drops everything cached, and connects anew. Waiting calls start again.
+    pub(super) fn restart(&mut self, reason: Reason) {
+        self.is_started = true;
+        // The catalog was checked against these settings when either was set.
+        let blueprint = Blueprint::new(&self.settings, &self.catalog).ok().flatten();
+        let backend = blueprint.and_then(|blueprint| Backend::new(&self.settings, blueprint, self.follows_binlog()));
+        if let Some(old) = std::mem::replace(&mut self.backend, backend) {
+            old.retire(&self.workers);
+        }
+        self.health = Health::default();
+        let state = if Server::now().is_replica() { "this Redis is a replica" } else { NOT_CONNECTED };
+        self.cache.restart_feed(BinlogState::Unavailable(state.into()), reason);
+        self.visibility = None;
+        self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
+        self.cache.request_sweep();
+        (self.loads, self.hooks, self.warming) = Default::default();
+        self.preload(|_| true);
+        self.calls.retry_all();
+        Waker::wake();
+    }
+
+    pub(super) fn start(&mut self) {
+        if !self.is_started {
+            self.restart(Reason::Settings);
+        }
+    }
+
+    pub fn notice(&mut self, event: ServerEvent) {
+        let reason = if matches!(event, ServerEvent::Flushed { .. }) { Reason::Flush } else { Reason::RedisEvent };
+        let affected = match event {
+            // Loading a dump also raises events before the engine has started.
+            _ if !self.is_started => return,
+            ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
+            ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => return,
+            ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => self.cache.ids(),
+            // A replica trusts no entry, and gets its primary's batches of fills this way.
+            ServerEvent::KeyArrived(_) if Server::now().is_replica() => return,
+            ServerEvent::KeyArrived(key) => {
+                let Some(label) = key::label(&self.settings.place.prefix, key) else { return };
+                self.cache.table_id(&label).into_iter().collect()
+            }
+        };
+        if reason == Reason::Flush {
+            self.stop_warming(|_| true, "by a flush of Redis");
+        }
+        affected.into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), reason));
+        self.cache.request_sweep();
+    }
+}
+
+/// Checks what the settings cannot tell by themselves. Gives their catalog, which is read unless it is `kept`.
+fn check(settings: &Settings, kept: Option<&Catalog>) -> Result<Catalog, String> {
+    let db = settings.place.db;
+    Keyspace::open(Server::now(), db, None)
+        .ok_or_else(|| format!("mycache.db is {db}, but Redis has no such database"))?;
+    let catalog = kept.cloned().map_or_else(|| Catalog::read(settings.catalog.as_deref()), Ok);
+    catalog.and_then(|catalog| Blueprint::new(settings, &catalog).map(|_| catalog)).map_err(|error| error.message)
+}
