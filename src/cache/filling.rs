@@ -61,6 +61,12 @@ impl Cache {
         !self.waiting.is_empty() && !self.waiting.iter().any(|id| self.tables[id].fills.is_ripe())
     }
 
+    /// Whether some queued misses could go out now. If not, the end of a query will send them.
+    pub fn has_free_lane(&self) -> bool {
+        let (now, most) = (self.clock.now(), self.rules.most_lanes());
+        self.waiting.iter().any(|id| self.tables[id].fills.has_free_lane(now, most))
+    }
+
     /// Frees a batch's lane before its result is settled, so that MySQL can work on the next one meanwhile.
     pub fn free_lane(&mut self, batch: &Batch) {
         if let Some(table) = self.tables.get_mut(&batch.table) {

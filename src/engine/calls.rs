@@ -181,7 +181,11 @@ impl Engine {
         if blocked.is_some() || self.calls.len() < MOST_UNATTENDED {
             let arguments = arguments.iter().map(|&argument| argument.into()).collect();
             self.park(Waiting { blocked, handler, arguments, user, arrived, deadline, read: None }, halt);
-            if self.cache.expects_more_misses() { Waker::wake() } else { self.dispatch() }
+            if !self.cache.expects_more_misses() {
+                self.dispatch();
+            } else if self.cache.has_free_lane() {
+                Waker::wake();
+            }
         }
         (!client.may_block()).then(|| Reply::Error(Code::WouldBlock.because(WOULD_BLOCK)))
     }
