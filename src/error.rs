@@ -53,6 +53,14 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
+/// Turns MySQL's refusal into `None`, and leaves an outage an error.
+pub fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(error) if !error.is_outage() => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 /// A client's bytes as they appear in a message: quoted and cut short.
 pub fn shown(bytes: impl AsRef<[u8]>) -> String {
     const LONGEST: usize = 128;

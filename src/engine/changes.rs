@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use super::{Call, Engine, Halt};
 use crate::cache::{BinlogState, Reason, Tick};
+use crate::error::Result;
 use crate::feed::{Change, Extent, Visibility};
+use crate::model::Mark;
 use crate::reply::Reply;
+use crate::source::Session;
 
 impl Engine {
     /// Applies the feed's next change. Returns whether there was one.
@@ -54,6 +57,12 @@ impl Engine {
         self.visibility = visibility;
         self.health.record_feed(None);
         self.calls.retry_syncs();
+    }
+
+    /// What a worker runs before a read to learn the watermark. It asks MySQL only if that is wanted and possible.
+    pub(super) fn watermark_query(&self, is_wanted: bool) -> impl Fn(&mut Session) -> Result<Mark> + Send + use<> {
+        let visibility = self.visibility.clone().filter(|_| is_wanted);
+        move |session| visibility.as_ref().map_or(Ok(Mark::default()), |visibility| visibility.watermark(session))
     }
 
     /// Succeeds once reads show everything that MySQL had committed before the call.

@@ -7,7 +7,7 @@ use super::{Call, Engine, Halt, View};
 use crate::cache::{Answer, Batch, Cache, Fetched, Found, Tick, Ticket, Tolerance};
 use crate::error::{Error, Result};
 use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
-use crate::model::{Key, Mark, TableDef, TableId};
+use crate::model::{Key, TableDef, TableId};
 use crate::reply::Reply;
 use crate::source::{Session, locks, rows, schema};
 
@@ -124,7 +124,7 @@ impl Engine {
         let Ok(blueprint) = self.blueprint() else { return false };
         let Some(batch) = self.cache.next_batch().map(Arc::new) else { return false };
         let sent = batch.clone();
-        let visibility = self.visibility.clone().filter(|_| batch.wants_watermark);
+        let watermark = self.watermark_query(batch.wants_watermark);
         let fetch = move |session: &mut Session| {
             if sent.wants_recheck {
                 match schema::load(session, &blueprint, &sent.def.name) {
@@ -133,8 +133,7 @@ impl Engine {
                     _ => return Ok(Fetched::Outdated),
                 }
             }
-            let visible =
-                visibility.as_ref().map_or(Ok(Mark::default()), |visibility| visibility.watermark(session))?;
+            let visible = watermark(session)?;
             let free = locks::free_keys(session, &sent.def, &sent.to_lock)?;
             Ok(rows::fetch(session, &sent.def, &sent.keys)?.map_or(Fetched::Outdated, |found| Fetched::Rows {
                 found,

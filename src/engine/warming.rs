@@ -7,7 +7,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 
 use super::Engine;
-use crate::cache::{Coverage, RangeRead, Reason, Tick};
+use crate::cache::{RangeRead, Reason, Tick};
 use crate::error::Result;
 use crate::host::{Server, Waker};
 use crate::model::{Key, Mark, OnChange, Row, TableDef, TableId, TableName};
@@ -160,9 +160,8 @@ impl Engine {
         }
         for name in self.warming.running().cloned().collect::<Vec<_>>() {
             let table = self.loaded_table(&name).and_then(|id| Some((id, self.cache.table(id)?)));
-            let table = table
-                .filter(|(_, table)| !matches!(table.coverage, Coverage::None(_)))
-                .map(|(id, table)| (id, table.reloading()));
+            let table =
+                table.filter(|(_, table)| table.coverage.is_watched()).map(|(id, table)| (id, table.reloading()));
             let (warm_up, now) = (&mut self.warming.all[&name], self.cache.event());
             if table.map(|(id, _)| id) != warm_up.table {
                 *warm_up = WarmUp { table: table.map(|(id, _)| id), ..WarmUp::new(warm_up.pace, now) };
@@ -227,10 +226,9 @@ impl Engine {
         // Tables take turns.
         self.warming.all.move_index(index, self.warming.all.len() - 1);
         self.warming.is_reading = true;
-        let (visibility, asked) = (self.visibility.clone().filter(|_| read.wants_watermark), condition.clone());
+        let (watermark, asked) = (self.watermark_query(read.wants_watermark), condition.clone());
         let job = move |session: &mut Session| {
-            let visible =
-                visibility.as_ref().map_or(Ok(Mark::default()), |visibility| visibility.watermark(session))?;
+            let visible = watermark(session)?;
             read_range(session, &def, &condition, rows, wants_total)
                 .map(|found| found.map(|(range, total)| (range, total, visible)))
         };

@@ -1,6 +1,6 @@
 //! Lists the open transactions that have written. Once all of them have ended, every notice from before is visible.
 
-use crate::error::Result;
+use crate::error::{Result, unless_refused};
 use crate::source::Session;
 
 /// `None` without the PROCESS grant, or if the server answered from its cache of this table.
@@ -12,10 +12,7 @@ pub fn open_writers(session: &mut Session) -> Result<Option<Vec<u64>>> {
         "SELECT trx_query LIKE '%{marker}%', trx_rows_modified > 0 OR trx_tables_locked > 0, trx_id FROM information_schema.INNODB_TRX"
     ));
     session.run("COMMIT")?;
-    let listed = match listed {
-        Err(error) if !error.is_outage() => return Ok(None),
-        listed => listed?,
-    };
+    let Some(listed) = unless_refused(listed)? else { return Ok(None) };
     let writers =
         listed.iter().filter(|transaction| transaction.number(1) == 1).map(|transaction| transaction.number(2));
     Ok(listed.iter().any(|transaction| transaction.number(0) == 1).then(|| writers.collect()))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::triggers::{self, Installed};
-use crate::error::Result;
+use crate::error::{Result, unless_refused};
 use crate::model::TableDef;
 use crate::source::{Flavor, Record, Session, is_table, schema};
 use crate::sql;
@@ -132,13 +132,5 @@ impl Server {
             alters,
             is_recent: created.number(1) == 1,
         }))
-    }
-}
-
-/// Turns MySQL's refusal into `None`, and leaves an outage an error.
-fn unless_refused<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if !error.is_outage() => Ok(None),
-        outcome => outcome.map(Some),
     }
 }
