@@ -1,7 +1,7 @@
 //! Child processes that cannot outlive the run, their ports, and the libraries under test.
 
 use std::fs::File;
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -59,10 +59,12 @@ impl Drop for Process {
 }
 
 /// A port below the ephemeral range, so that no outgoing connection takes it in the meantime.
+///
+/// It is tried by connecting. A trial listener would live on for a moment in any child that is being started.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(12_000..28_000)));
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| AtomicU16::new(fastrand::u16(10_000..14_000)));
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    ports.find(|&port| TcpStream::connect(("127.0.0.1", port)).is_err()).unwrap()
 }
 
 /// The program that `variable` names, or else the first of `names` that is installed.

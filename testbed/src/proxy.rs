@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::{free_port, wait_until};
+use crate::wait_until;
 
 pub struct Proxy {
     pub port: u16,
@@ -40,9 +40,9 @@ struct Link {
 
 impl Proxy {
     pub fn start(target: u16) -> Self {
-        let (port, shared) = (free_port(), Arc::new(Shared::default()));
+        let (listener, shared) = (TcpListener::bind(("127.0.0.1", 0)).unwrap(), Arc::new(Shared::default()));
         shared.state.lock().target = target;
-        let (listener, acceptor) = (TcpListener::bind(("127.0.0.1", port)).unwrap(), shared.clone());
+        let (port, acceptor) = (listener.local_addr().unwrap().port(), shared.clone());
         std::thread::spawn(move || {
             listener
                 .incoming()
