@@ -8,6 +8,7 @@ pub enum Code {
     Err,
     NoTable,
     NoColumn,
+    NoQuery,
     BadId,
     NoPerm,
     ReadOnly,
@@ -24,13 +25,15 @@ pub struct Error {
     pub message: String,
     /// MySQL's own error number, when the server sent one.
     pub number: Option<u16>,
+    /// Whether the message names a line of the catalog.
+    pub is_in_catalog: bool,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Code {
     pub fn because(self, message: impl Into<String>) -> Error {
-        Error { code: self, message: message.into(), number: None }
+        Error { code: self, message: message.into(), number: None, is_in_catalog: false }
     }
 }
 

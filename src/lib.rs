@@ -12,6 +12,7 @@ mod feed;
 mod host;
 mod model;
 mod reply;
+mod select;
 mod settings;
 mod source;
 mod sql;

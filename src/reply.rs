@@ -22,6 +22,8 @@ pub enum Reply {
         row: Rc<(Key, Row)>,
         columns: Option<Rc<[usize]>>,
     },
+    /// A query's result, as an array of rows.
+    Rows(Rc<(Key, Row)>),
     Encoded(Rc<Encoded>),
 }
 

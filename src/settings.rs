@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::error::shown;
 
-pub const DEFAULTS: [(&str, &str); 18] = [
+pub const DEFAULTS: [(&str, &str); 19] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -30,6 +30,7 @@ pub const DEFAULTS: [(&str, &str); 18] = [
     ("timeout-ms", "1500"),
     ("pool-size", "8"),
     ("max-row-bytes", "4194304"),
+    ("max-result-bytes", "33554432"),
     ("prefix", "mycache"),
     ("db", "0"),
 ];
@@ -107,6 +108,7 @@ pub struct Rules {
     pub timeout: Duration,
     pub pool_size: usize,
     pub max_row_bytes: usize,
+    pub max_result_bytes: usize,
 }
 
 impl Rules {
@@ -203,6 +205,7 @@ impl Settings {
             "timeout-ms" => rules.timeout = Duration::from_millis(number(value, 10..=3_600_000)?),
             "pool-size" => rules.pool_size = number(value, 1..=256)? as usize,
             "max-row-bytes" => rules.max_row_bytes = number(value, 0..=512 << 20)? as usize,
+            "max-result-bytes" => rules.max_result_bytes = number(value, 1..=512 << 20)? as usize,
             "prefix" => self.place.prefix = prefix(value)?,
             "db" => self.place.db = number(value, 0..=i32::MAX as u64)? as i32,
             _ => unreachable!("{name} has a default but no parser"),

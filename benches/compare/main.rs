@@ -7,6 +7,7 @@ mod hits;
 mod hooks;
 mod measure;
 mod misses;
+mod queries;
 mod stage;
 mod warming;
 mod wire;
@@ -18,6 +19,7 @@ type Group = fn(&mut Stage);
 const GROUPS: &[(&str, Group)] = &[
     ("hits", hits::run),
     ("misses", misses::run),
+    ("queries", queries::run),
     ("feed", feed::run),
     ("hooks", hooks::run),
     ("warming", warming::run),

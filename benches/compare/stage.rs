@@ -32,6 +32,13 @@ impl Stage {
         Wire::connect(self.rig.redis.port)
     }
 
+    pub fn use_catalog(&mut self, text: &str) {
+        let path = self.rig.redis.path("catalog.toml");
+        std::fs::write(&path, text).unwrap();
+        self.rig.client.run(&format!("CONFIG SET mycache.catalog {}", path.display()));
+        self.rig.client.run("MYCACHE.RELOAD");
+    }
+
     /// Empties Redis, leaving the table's definition loaded.
     pub fn empty(&mut self) {
         for line in ["FLUSHALL SYNC", "MYCACHE.SYNC", "MYCACHE.STATUS users"] {

@@ -6,6 +6,10 @@ use crate::settings::FeedMode;
 /// Engines whose rows change only through this server's statements on the table itself.
 const LOCAL_ENGINES: [&str; 5] = ["InnoDB", "MyISAM", "Aria", "ROCKSDB", "ARCHIVE"];
 
+pub fn is_local_engine(engine: &str) -> bool {
+    LOCAL_ENGINES.contains(&engine)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Coverage {
     Binlog,
@@ -100,6 +104,8 @@ fn obstacle(def: &TableDef) -> Option<String> {
              grant it a privilege on the whole table, such as REFERENCES"
         ));
     }
-    let is_local = LOCAL_ENGINES.contains(&def.engine.as_str());
-    (!is_local).then(|| format!("the rows of a {} table can change without any statement on it", def.engine))
+    if !is_local_engine(&def.engine) {
+        return Some(format!("the rows of a {} table can change without any statement on it", def.engine));
+    }
+    def.query.as_ref()?.obstacle.clone()
 }

@@ -81,6 +81,7 @@ impl Cache {
             self.absences.pop(&spelling::identity(key));
         }
         let Some(table) = self.tables.get_mut(&id).filter(|table| table.has_entries) else { return false };
+        table.index.remove(key);
         match store.remove(key) {
             Removal::Missing => return false,
             Removal::Removed => table.stats.add(Count::RowsEvicted),
@@ -113,6 +114,9 @@ impl Cache {
         table.floor = self.clock.event();
         table.notices.for_table(Notice { at: table.floor, mark });
         table.masks = Default::default();
+        if table.index.len() > 0 {
+            self.dropped_indexes.push(std::mem::take(&mut table.index));
+        }
         table.stats.add_broad(reason);
         if table.is_mirror() && !matches!(reason, Reason::Flush | Reason::Settings) {
             self.gapped_mirrors.insert(table.def.name.clone());

@@ -110,10 +110,9 @@ impl Cache {
                     def: table.def.clone(),
                     keys: flight.fills.keys().cloned().collect(),
                     to_lock: Vec::new(),
-                    wants_watermark: flight
-                        .fills
-                        .keys()
-                        .any(|key| table.notices.overtake_absence(&table.def, key, vantage)),
+                    // A query's tags are not known before it has run.
+                    wants_watermark: (table.def.query.is_some() && !table.notices.are_all_visible(vantage.visible))
+                        || flight.fills.keys().any(|key| table.notices.overtake_absence(&table.def, key, vantage)),
                     wants_recheck: if table.def.is_star {
                         is_due && !table.coverage.is_watched()
                     } else {

@@ -70,9 +70,15 @@ pub struct Fills {
     row_bytes: usize,
     /// How many keys have lately been wanted at one time.
     demand: usize,
+    is_unbatched: bool,
 }
 
 impl Fills {
+    /// For a query, which has to be run once for each key.
+    pub fn one_at_a_time() -> Self {
+        Self { is_unbatched: true, ..Self::default() }
+    }
+
     /// Adds readers to the query that is out for `key` if `may_join` says so, and otherwise to the next one.
     pub fn want(&mut self, key: Key, readers: Readers, may_join: impl Fn(Vantage) -> bool) {
         for flight in &mut self.flights {
@@ -129,7 +135,7 @@ impl Fills {
     }
 
     pub fn batch_size(&self) -> usize {
-        (BATCH_BYTES / self.row_bytes.max(1)).clamp(1, MOST_KEYS)
+        (BATCH_BYTES / self.row_bytes.max(1)).clamp(1, if self.is_unbatched { 1 } else { MOST_KEYS })
     }
 
     pub fn saw_row_of(&mut self, bytes: usize) {

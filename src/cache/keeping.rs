@@ -1,7 +1,7 @@
 //! Judges one result of a read, and stores it if it is proven current.
 
 use super::notices::Vantage;
-use super::{Cache, Count, Stamp, Store, spelling};
+use super::{Cache, Count, Coverage, Stamp, Store, spelling};
 use crate::model::{Key, Row, STAMP_FIELD, TableId};
 
 /// Once a batch has stored this much, its other rows are only served. That bounds the main thread's work when rows
@@ -33,7 +33,9 @@ impl Cache {
         let table = self.tables.get_mut(&id)?;
         found.iter().for_each(|(_, row)| table.fills.saw_row_of(row.size()));
         let is_overtaken = match found {
-            Some((own, _)) => table.notices.overtake_row(&table.def, own, vantage),
+            Some((own, row)) => {
+                table.notices.overtake_row(&table.def, own, vantage) || table.notices.overtake_tags(&row.tags, vantage)
+            }
             None => table.notices.overtake_absence(&table.def, asked, vantage),
         };
         let stamp = Stamp { sent: vantage.sent, is_watched: table.coverage.is_watched() };
@@ -81,6 +83,11 @@ impl Cache {
         let is_stored = fits && *room > 0 && store.put(def, own, row, stamp, life);
         if is_stored {
             (table.has_entries, *room) = (true, room.saturating_sub(row.size()));
+            if table.coverage == Coverage::Binlog && !row.tags.is_empty() {
+                table.index.insert(own, &row.tags);
+                // So that the index cannot outgrow what Redis keeps, however fast results come and go.
+                table.index.prune(store, 2);
+            }
         }
         table.stats.add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
         if overrules {

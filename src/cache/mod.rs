@@ -13,6 +13,7 @@ mod keeping;
 mod lookups;
 mod notices;
 mod reloads;
+mod results;
 mod spelling;
 mod stats;
 mod store;
@@ -31,7 +32,7 @@ use lru::LruCache;
 pub use self::background::RangeRead;
 use self::clock::Clock;
 pub use self::clock::{Stamp, Tick};
-pub use self::coverage::{BinlogState, Coverage, LogFilter};
+pub use self::coverage::{BinlogState, Coverage, LogFilter, is_local_engine};
 pub use self::filling::{Answer, Batch, Fetched};
 pub use self::fills::Ticket;
 pub use self::lookups::{Found, Tolerance};
@@ -61,6 +62,10 @@ pub struct Cache {
     clock: Clock,
     tables: HashMap<TableId, Table>,
     labels: HashMap<Box<[u8]>, TableId>,
+    stems: HashMap<Key, TableId>,
+    /// Those of `tables` that are queries.
+    queries: Vec<TableId>,
+    dropped_indexes: Vec<results::Index>,
     last_id: u64,
     /// Tables with queued misses, served in turn.
     waiting: VecDeque<TableId>,
@@ -94,6 +99,9 @@ impl Cache {
             clock: Clock::default(),
             tables: HashMap::default(),
             labels: HashMap::default(),
+            stems: HashMap::default(),
+            queries: Vec::new(),
+            dropped_indexes: Vec::new(),
             last_id: 0,
             waiting: VecDeque::new(),
             absences,
@@ -121,6 +129,11 @@ impl Cache {
         self.labels.get(label).copied()
     }
 
+    /// The table or query whose keys start with `stem`.
+    pub fn owner_of(&self, stem: &[u8]) -> Option<TableId> {
+        self.stems.get(stem).copied()
+    }
+
     pub fn table(&self, id: TableId) -> Option<&Table> {
         self.tables.get(&id)
     }
@@ -137,7 +150,12 @@ impl Cache {
         self.last_id += 1;
         let (id, now) = (TableId(self.last_id), self.clock.event());
         let coverage = Coverage::of(&def, self.rules.feed, &self.binlog);
-        self.labels.insert(def.label.as_bytes().into(), id);
+        self.stems.insert(def.stem.clone(), id);
+        if def.query.is_some() {
+            self.queries.push(id);
+        } else {
+            self.labels.insert(def.label.as_bytes().into(), id);
+        }
         let may_use_hooks = coverage.leaves_room_for_hooks(&def, self.rules.feed);
         let mut table = Table::new(def, coverage, may_use_hooks, asked, now);
         table.notices.for_table(Notice { at: now, mark: watch(id) });
@@ -156,7 +174,12 @@ impl Cache {
     pub fn forget(&mut self, id: TableId, reason: Reason) {
         self.drop_table(id, Mark::default(), reason);
         if let Some(table) = self.tables.remove(&id) {
-            self.labels.remove(table.def.label.as_bytes());
+            self.stems.remove(&table.def.stem);
+            if table.def.query.is_some() {
+                self.queries.retain(|&query| query != id);
+            } else {
+                self.labels.remove(table.def.label.as_bytes());
+            }
             self.waiting.retain(|&waiting| waiting != id);
             self.other_stats.absorb(&table.stats);
             self.orphans.extend(table.fills.into_tickets());

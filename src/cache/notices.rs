@@ -6,7 +6,7 @@
 use foldhash::HashMap;
 
 use super::{Tick, spelling};
-use crate::model::{Mark, TableDef};
+use crate::model::{Mark, TableDef, Tag};
 
 const MOST_ROWS: usize = 16_384;
 
@@ -41,10 +41,13 @@ pub struct Notices {
     table: Notice,
     /// The latest new key in a collated table, where it may end the absence of any spelling.
     arrival: Notice,
+    /// The latest transaction among `rows`.
+    latest: Mark,
 }
 
 impl Notices {
     pub fn for_row(&mut self, print: u64, notice: Notice) {
+        self.latest = self.latest.max(notice.mark);
         if self.rows.len() < MOST_ROWS { self.rows.entry(print).or_default() } else { &mut self.table }.merge(notice);
     }
 
@@ -68,6 +71,15 @@ impl Notices {
     pub fn overtake_row(&self, def: &TableDef, key: &[u8], vantage: Vantage) -> bool {
         let is_missed = |print| self.rows.get(&print).is_some_and(|notice| notice.is_missed_from(vantage));
         self.table.is_missed_from(vantage) || (!self.rows.is_empty() && spelling::any_print(def, key, is_missed))
+    }
+
+    /// Whether a query's result with these tags may have missed a change.
+    pub fn overtake_tags(&self, tags: &[Tag], vantage: Vantage) -> bool {
+        tags.iter().any(|tag| self.rows.get(tag).is_some_and(|notice| notice.is_missed_from(vantage)))
+    }
+
+    pub fn are_all_visible(&self, visible: Mark) -> bool {
+        self.latest <= visible
     }
 
     /// Whether a read that found nothing at `key` may have missed a change.

@@ -1,13 +1,10 @@
 //! Fingerprints of keys, and the classes of spellings that a collation might take as equal.
-//!
-//! Only MySQL knows a collation. What holds for all of them is used here: two plain ids can be equal only if they
-//! fold to the same text, while an exotic id (accents, kana, controls) could equal any other.
 
 use std::sync::LazyLock;
 
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
-use crate::model::{Collation, Key, KeyType, TableDef, key};
+use crate::model::{Key, KeyType, TableDef, key};
 
 static SEED: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..));
 
@@ -28,27 +25,12 @@ pub fn identity(key: &[u8]) -> u128 {
 pub fn folded(def: &TableDef, key: &[u8]) -> Option<Key> {
     let mut folded = Key::from_slice(&def.stem);
     for (index, (column, part)) in def.key.iter().zip(key::parts(key)).enumerate() {
-        let text = || str::from_utf8(&part).map(|text| text.trim_end_matches(' ')).ok();
         match column.kind {
-            KeyType::Text(_, Collation::Binary) => key::push_part(&mut folded, index, text()?.as_bytes()),
-            KeyType::Text(..) => {
-                let text: String = text()?.chars().map(fold).collect::<Option<_>>()?;
-                key::push_part(&mut folded, index, text.as_bytes());
-            }
+            KeyType::Text(_, collation) => key::push_part(&mut folded, index, &collation.fold(&part)?),
             _ => key::push_part(&mut folded, index, &part),
         }
     }
     Some(folded)
-}
-
-fn fold(character: char) -> Option<char> {
-    match character.to_ascii_lowercase() {
-        // Latin, Lithuanian and Swedish collations equate some of these letters.
-        'j' | 'y' => Some('i'),
-        'v' | 'w' => Some('u'),
-        plain @ (' '..='~' | '\u{4e00}'..='\u{9fff}') => Some(plain),
-        _ => None,
-    }
 }
 
 pub fn class(def: &TableDef, key: &[u8]) -> u64 {

@@ -35,6 +35,7 @@ pub enum Reason {
     Statement,
     Cascade,
     Hook,
+    Invalidate,
     LostNotice,
     Xa,
     Undecodable,

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::fills::Fills;
 use super::notices::Notices;
 use super::reloads::Reloads;
+use super::results::Index;
 use super::{Coverage, Stamp, Stats, Tick, spelling, unproven};
 use crate::model::{OnChange, TableDef};
 
@@ -33,11 +34,13 @@ pub struct Table {
     pub(super) notices: Notices,
     pub(super) fills: Fills,
     pub(super) reloads: Reloads,
+    pub index: Index,
 }
 
 impl Table {
     pub(super) fn new(def: Arc<TableDef>, coverage: Coverage, may_use_hooks: bool, checked: Tick, now: Tick) -> Self {
-        let (stats, masks, notices, fills, reloads, hooks_current) = Default::default();
+        let (stats, masks, notices, index, reloads, hooks_current) = Default::default();
+        let fills = if def.query.is_some() { Fills::one_at_a_time() } else { Fills::default() };
         let name_print = unproven::print_of(&def.name);
         Self {
             def,
@@ -54,6 +57,7 @@ impl Table {
             notices,
             fills,
             reloads,
+            index,
         }
     }
 

@@ -7,7 +7,7 @@ use crate::cache::{Reason, Witness};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result};
 use crate::host::{Permission, Server, Waker};
-use crate::model::{Mark, TableId};
+use crate::model::{Mark, TableId, TableName};
 use crate::reply::Reply;
 
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -20,13 +20,27 @@ pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     let outcome = engine.on_table(call, |engine, table, def| {
         let keys = ids::all(def, &call.arguments[2..])?;
         keys.iter().try_for_each(|key| call.authorize(key, Permission::Write))?;
+        drop_dependents(engine, &def.name, witness);
         let mut keyspace = engine.keyspace(Some(call));
         Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key, witness)).count()))
     });
-    if let (Err(Halt::Load(name)), true) = (&outcome, is_plugin) {
-        engine.cache.doubt_unloaded(name, Duration::ZERO);
+    if let Err(Halt::Load(name)) = &outcome {
+        drop_dependents(engine, name, witness);
+        if is_plugin {
+            engine.cache.doubt_unloaded(name, Duration::ZERO);
+        }
     }
     unless_nothing_is_cached(call, outcome, Reply::Integer(0))
+}
+
+fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
+    match witness {
+        Witness::Trigger => engine.drop_dependents_on_notice(name),
+        // The caller may know of a change that the binlog does not.
+        Witness::Client => {
+            engine.cache.drop_dependents(&engine.stored_name(name.clone()), Reason::Invalidate, |_| true)
+        }
+    }
 }
 
 pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -34,6 +48,17 @@ pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     Waker::wake();
     if call.arguments[1] == b"*" {
         engine.cache.ids().into_iter().for_each(|table| flush_table(engine, table));
+        return Ok(Reply::Ok);
+    }
+    if let Some(name) = engine.named_query(call.arguments[1]) {
+        engine.find_query(call, name).into_iter().for_each(|query| flush_table(engine, query));
+        return Ok(Reply::Ok);
+    }
+    // Also for a table that is not loaded, or that only queries can serve because it has no key.
+    let name = engine.stored_name(engine.blueprint()?.scope.resolve(call.arguments[1])?);
+    let has_dependents = engine.cache.dependents(&name).next().is_some();
+    engine.cache.drop_dependents(&name, Reason::Flush, |_| true);
+    if has_dependents && engine.loaded_table(&name).is_none() {
         return Ok(Reply::Ok);
     }
     let outcome = engine.on_table(call, |engine, table, _| {
@@ -48,7 +73,7 @@ fn flush_table(engine: &mut Engine, id: TableId) {
     else {
         return;
     };
-    engine.stop_warming(|warming| warming.lowercase() == name.lowercase(), "by FLUSH");
+    engine.stop_warming(|warming| *warming == name, "by FLUSH");
     if is_mirror {
         // It stays watched, so that no change goes unmirrored.
         engine.cache.drop_table(id, Mark::default(), Reason::Flush);

@@ -52,10 +52,12 @@ pub fn notice(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
         }
         (b"TABLE", [database, table, lease]) => {
             let lease = Duration::from_millis(number(lease)?).min(LONGEST_LEASE);
+            engine.drop_dependents_on_notice(&name(database, table));
             drop_table(engine, &name(database, table), lease);
         }
         (kind @ (b"ROWS" | b"KEYS"), [database, table, ids @ ..]) => {
             let name = name(database, table);
+            engine.drop_dependents_on_notice(&name);
             let table =
                 engine.loaded_table(&name).and_then(|id| Some((id, ids::all(&engine.cache.table(id)?.def, ids).ok()?)));
             match table {

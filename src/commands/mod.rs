@@ -3,6 +3,7 @@
 mod evict;
 mod hooks;
 mod ids;
+mod query;
 mod read;
 mod status;
 mod warm;
@@ -66,6 +67,22 @@ pub static ALL: &[(Command, Handler)] = &[
     (Command { name: "mycache.key", summary: "Returns a row's Redis key", complexity: "O(1)", ..ONE_ROW }, read::key),
     (
         Command {
+            name: "mycache.query",
+            summary: "Returns the rows of a query in the catalog, from the cache if they are there",
+            complexity: "O(N) where N is the size of the result",
+            arity: -2,
+            arguments: &[
+                Text("name"),
+                Optional(&Repeated(&Text("parameter"))),
+                Optional(&Flag("JSON")),
+                Optional(&Flag("FRESH")),
+            ],
+            ..ONE_ROW
+        },
+        query::query,
+    ),
+    (
+        Command {
             name: "mycache.invalidate",
             summary: "Drops rows from the cache, and returns how many were cached",
             flags: "",
@@ -77,7 +94,7 @@ pub static ALL: &[(Command, Handler)] = &[
     (
         Command {
             name: "mycache.flush",
-            summary: "Drops all cached rows of a table, or with * of every table",
+            summary: "Drops all cached entries of a table or query, or with * of all",
             categories: "write dangerous",
             tips: ALL_SHARDS,
             arity: 2,
@@ -151,7 +168,7 @@ pub static ALL: &[(Command, Handler)] = &[
     (
         Command {
             name: "mycache.status",
-            summary: "Reports health and counters, overall or for one table",
+            summary: "Reports health and counters, overall or for one table or query",
             complexity: "O(N) where N is the number of tables",
             tips: "nondeterministic_output",
             arity: -1,

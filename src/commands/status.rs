@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::cache::{Count, Coverage, Stats, Table, Tick};
 use crate::engine::{Call, Engine, Halt, Stage, WarmUp};
 use crate::error::{Code, Error};
-use crate::model::{OnChange, TableId};
+use crate::model::{OnChange, TableId, TableName};
 use crate::reply::Reply;
 use crate::settings::FeedMode;
 
@@ -14,9 +14,15 @@ type Fields = Vec<(&'static str, Reply)>;
 pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     match call.arguments.len() {
         1 => Ok(Reply::Map(overview(engine))),
-        2 => engine.on_table(call, |engine, id, _| {
-            Ok(Reply::Map(of_table(engine, id, engine.cache.table(id).ok_or_else(Error::internal)?)))
-        }),
+        2 => match engine.named_query(call.arguments[1]) {
+            Some(name) => {
+                let query = engine.cache.table(engine.find_query(call, name)?).ok_or_else(Error::internal)?;
+                Ok(Reply::Map(of_query(engine, query)))
+            }
+            None => engine.on_table(call, |engine, id, _| {
+                Ok(Reply::Map(of_table(engine, id, engine.cache.table(id).ok_or_else(Error::internal)?)))
+            }),
+        },
         _ => Err(Code::Err.because("wrong number of arguments for 'mycache.status' command").into()),
     }
 }
@@ -56,7 +62,9 @@ pub fn overview(engine: &Engine) -> Fields {
     ];
     fields.extend(of_coverage(engine, &coverage, None, lag));
     fields.extend([
-        ("tables", Reply::count(cache.tables().count())),
+        ("tables", Reply::count(cache.tables().filter(|(_, table)| table.def.query.is_none()).count())),
+        ("cached_queries", of_all_queries(engine)),
+        ("indexed_results", Reply::count(cache.tables().map(|(_, table)| table.index.len()).sum::<usize>())),
         ("jobs", Reply::count(engine.jobs())),
         ("waiting_calls", Reply::count(engine.waiting_calls())),
         ("queued_ids", Reply::count(cache.tables().map(|(_, table)| table.queued()).sum::<usize>())),
@@ -93,6 +101,41 @@ fn of_table(engine: &Engine, id: TableId, table: &Table) -> Fields {
     fields.extend(of_warm_ups(engine, engine.warm_ups().filter(|(table, _)| *table == Some(id))));
     fields.extend(of_stats(&table.stats));
     fields
+}
+
+fn of_query(engine: &Engine, query: &Table) -> Fields {
+    let mut fields = vec![("query", Reply::text(&query.def.label)), ("invalidation", Reply::text(invalidation(query)))];
+    fields.extend(of_coverage(engine, &query.coverage, query.def.policy.ttl, lag(engine, engine.cache.binlog_current)));
+    fields.push(("indexed_results", Reply::count(query.index.len())));
+    fields.extend(of_stats(&query.stats));
+    fields
+}
+
+/// A line for each query in the catalog.
+fn of_all_queries(engine: &Engine) -> Reply {
+    let blueprint = engine.blueprint();
+    let lines = blueprint.iter().flat_map(|blueprint| blueprint.queries.keys()).map(|name| {
+        let name = TableName::of_query(name);
+        let state = match (engine.loaded_table(&name).and_then(|id| engine.cache.table(id)), engine.refusal(&name)) {
+            (Some(query), _) => invalidation(query),
+            (None, Some((_, error))) => error.message.clone(),
+            (None, None) => "not loaded yet".into(),
+        };
+        Reply::text(format!("{}: {state}", name.table))
+    });
+    Reply::Array(lines.collect())
+}
+
+/// Which changes evict which of the query's results, and why.
+fn invalidation(query: &Table) -> String {
+    match &query.coverage {
+        Coverage::Binlog => {
+            let dependencies = query.def.query.iter().flat_map(|query| &query.dependencies);
+            dependencies.map(|own| format!("{} {}", own.table.table, own.explanation)).collect::<Vec<_>>().join("; ")
+        }
+        Coverage::None(reason) => format!("no feed: {reason}"),
+        _ => "timed: max_stale_ms keeps each result whatever changes".into(),
+    }
 }
 
 fn of_coverage(engine: &Engine, coverage: &Coverage, own_ttl: Option<Duration>, lag: Option<Duration>) -> Fields {

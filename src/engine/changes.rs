@@ -30,6 +30,7 @@ impl Engine {
             Change::Rows { table, keys, mark, has_new_keys } => {
                 self.cache.evict(&mut self.keyspace(None), table, &keys, mark, has_new_keys);
             }
+            Change::Tags { query, tags, mark } => self.cache.evict_tagged(&mut self.keyspace(None), query, &tags, mark),
             Change::Broad { table, mark, reason } => {
                 let tables = table.map_or_else(|| self.cache.followed_ids(), |table| vec![table]);
                 tables.into_iter().for_each(|table| self.cache.drop_table(table, mark, reason));

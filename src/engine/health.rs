@@ -34,7 +34,7 @@ impl Health {
             _ => {}
         }
         self.is_up = Some(outage.is_none());
-        if let Some(error) = error.filter(|error| error.code != Code::NoTable) {
+        if let Some(error) = error.filter(|error| !matches!(error.code, Code::NoTable | Code::NoQuery)) {
             self.last_error = Some(error.clone());
         }
     }

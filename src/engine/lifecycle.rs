@@ -72,7 +72,11 @@ impl Engine {
             old.retire(&self.workers);
         }
         self.health = Health::default();
-        let state = if Server::now().is_replica() { "this Redis is a replica" } else { NOT_CONNECTED };
+        let state = match self.feed() {
+            Some(_) => NOT_CONNECTED,
+            None if Server::now().is_replica() => "this Redis is a replica",
+            None => "the binlog is not followed; set mycache.feed to auto",
+        };
         self.cache.restart_feed(BinlogState::Unavailable(state.into()), reason);
         self.visibility = None;
         self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
@@ -100,8 +104,8 @@ impl Engine {
             // A replica trusts no entry, and gets its primary's batches of fills this way.
             ServerEvent::KeyArrived(_) if Server::now().is_replica() => return,
             ServerEvent::KeyArrived(key) => {
-                let Some(label) = key::label(&self.settings.place.prefix, key) else { return };
-                self.cache.table_id(&label).into_iter().collect()
+                let Some(stem) = key::stem_of(&self.settings.place.prefix, key) else { return };
+                self.cache.owner_of(stem).into_iter().collect()
             }
         };
         if reason == Reason::Flush {

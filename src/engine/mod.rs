@@ -7,7 +7,6 @@ mod calls;
 mod changes;
 mod health;
 mod hooks;
-mod json;
 mod lifecycle;
 mod policies;
 mod pump;

@@ -16,6 +16,8 @@ use crate::settings::FeedMode;
 use crate::source::Session;
 use crate::source::schema::{self, Blueprint};
 
+/// A query that MySQL refused is tried again after this, or after DDL.
+const REFUSED_PACE: Duration = Duration::from_secs(30);
 const LOAD_PACE: Duration = Duration::from_secs(1);
 /// RELOAD waits for a sweep for at most this many times `timeout-ms`.
 const SWEEP_PATIENCE: u32 = 8;
@@ -35,8 +37,9 @@ impl Engine {
             if self.excluded > self.sweeper.clean_since && !Server::now().is_replica() && is_patient {
                 return Err(Halt::Later);
             }
-            // Mirrors are loaded before the reply, so that they miss no change after it.
-            return self.unloaded_mirrors().into_iter().next().map_or(Ok(Reply::Ok), |name| Err(Halt::Load(name)));
+            // Mirrors are loaded before the reply, so that they miss no change after it, and STATUS knows each query.
+            let mut unloaded = self.unloaded_mirrors().into_iter().chain(self.unloaded_queries(Tick::now()));
+            return unloaded.next().map_or(Ok(Reply::Ok), |name| Err(Halt::Load(name)));
         }
         let Some(blueprint) = Blueprint::new(&self.settings, &catalog)? else {
             self.catalog = catalog;
@@ -86,10 +89,33 @@ impl Engine {
         };
         let changed = self.cache.tables().filter(|(_, table)| has_changed(&table.def.name)).map(|(id, _)| id);
         changed.collect::<Vec<_>>().into_iter().for_each(|id| self.cache.forget(id, Reason::Settings));
+        let excludes = |blueprint: &Blueprint| -> Vec<(TableName, Vec<String>)> {
+            let excluding = blueprint.tables.0.iter().filter(|(_, entry)| !entry.policy.exclude.is_empty());
+            excluding.map(|(name, entry)| (name.clone(), entry.policy.exclude.clone())).collect()
+        };
+        let is_kept = |name: &&String| {
+            excludes(&old) == excludes(&new)
+                && new.queries.get(*name).is_some_and(|query| query.is_like(&old.queries[*name]))
+        };
+        let outdated: Vec<TableName> =
+            old.queries.keys().filter(|name| !is_kept(name)).map(|name| TableName::of_query(name)).collect();
+        self.forget_tables(move |name| outdated.contains(name), Reason::Settings);
         self.loads.overtake(has_changed.clone());
         self.preload(|name| has_changed(name) || !old.tables.get(name).is_some_and(|entry| entry.preload));
         self.sweep_now();
         Ok(())
+    }
+
+    /// A trigger has reported a change to the table, which may be loaded or not.
+    pub fn drop_dependents_on_notice(&mut self, name: &TableName) {
+        if self.catalog.queries.is_empty() {
+            return;
+        }
+        let name = self.stored_name(name.clone());
+        let own_feed = self.blueprint().ok().and_then(|blueprint| blueprint.tables.get(&name)?.policy.feed);
+        // Where the binlog reports the change too, it does so more precisely.
+        let trusts_binlog = own_feed.unwrap_or(self.settings.rules.feed).allows_binlog();
+        self.cache.drop_dependents(&name, Reason::Hook, |coverage| !trusts_binlog || *coverage != Coverage::Binlog);
     }
 
     pub(super) fn follows_binlog(&self) -> bool {
@@ -109,7 +135,14 @@ impl Engine {
         mirrors.map(|(name, _)| name).filter(|name| self.loaded_table(name).is_none()).cloned().collect()
     }
 
-    /// Loads the mirrored and warming tables, at the start and after DDL.
+    fn unloaded_queries(&self, now: Tick) -> impl Iterator<Item = TableName> {
+        let names = self.catalog.queries.keys().map(|name| TableName::of_query(name));
+        names.filter(move |name| {
+            self.loaded_table(name).is_none() && self.refusal(name).is_none_or(|(at, _)| now.since(*at) > REFUSED_PACE)
+        })
+    }
+
+    /// Loads the queries, and the mirrored and warming tables, at the start and after DDL.
     pub(super) fn load_residents(&mut self) {
         let now = Tick::now();
         if now.since(self.residents_loaded) < LOAD_PACE {
@@ -117,7 +150,7 @@ impl Engine {
         }
         self.residents_loaded = now;
         let warming = self.warming.running().filter(|name| self.loaded_table(name).is_none()).cloned();
-        for name in warming.chain(self.unloaded_mirrors()).collect::<Vec<_>>() {
+        for name in warming.chain(self.unloaded_mirrors()).chain(self.unloaded_queries(now)).collect::<Vec<_>>() {
             self.loads.want(name, NO_CALL, now.after(LOAD_PACE));
         }
     }
@@ -127,7 +160,7 @@ impl Engine {
 fn check(session: &mut Session, blueprint: &Blueprint, feed: FeedMode, binlog: Option<&BinlogState>) -> Result<()> {
     for (name, entry) in &blueprint.tables.0 {
         let named = |error: Error| match error.code {
-            Code::NoTable if !error.message.contains("catalog line") => entry.mistake(&error.message),
+            Code::NoTable if !error.is_in_catalog => entry.mistake(&error.message),
             Code::NoTable => Code::Err.because(error.message),
             _ => error,
         };
@@ -139,6 +172,10 @@ fn check(session: &mut Session, blueprint: &Blueprint, feed: FeedMode, binlog: O
         {
             return Err(entry.mistake(&format!("a table without a feed cannot be mirrored or preloaded: {reason}")));
         }
+    }
+    for name in blueprint.queries.keys() {
+        let as_mistake = |error: Error| if error.is_in_catalog { Code::Err.because(error.message) } else { error };
+        schema::load(session, blueprint, &TableName::of_query(name)).map_err(as_mistake)?;
     }
     Ok(())
 }

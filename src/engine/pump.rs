@@ -11,6 +11,7 @@ pub(super) const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(100);
 /// How long one turn of background work may keep the main thread from its clients.
 pub(super) const TURN: Duration = Duration::from_millis(1);
+const RESULTS_CHECKED_PER_TIDY: usize = 200;
 const MEMOS_AGED_PER_TIDY: usize = 100;
 
 impl Engine {
@@ -83,6 +84,11 @@ impl Engine {
         if Tick::now().since(self.tidied) >= IDLE_TICK / 2 {
             self.tidied = Tick::now();
             self.cache.tidy();
+            self.cache.prune_indexes(&mut self.keyspace(None), RESULTS_CHECKED_PER_TIDY);
+            let dropped = self.cache.take_dropped_indexes();
+            if !dropped.is_empty() {
+                self.workers.run(move || drop(dropped));
+            }
             self.check_health();
             self.list_writers();
             Memos::age(MEMOS_AGED_PER_TIDY);

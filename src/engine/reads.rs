@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
 use crate::model::{Key, TableDef, TableId};
 use crate::reply::Reply;
-use crate::source::{Session, locks, rows, schema};
+use crate::source::{Session, locks, results, rows, schema};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -125,6 +125,7 @@ impl Engine {
         let Some(batch) = self.cache.next_batch().map(Arc::new) else { return false };
         let sent = batch.clone();
         let watermark = self.watermark_query(batch.wants_watermark);
+        let most_bytes = self.settings.rules.max_result_bytes;
         let fetch = move |session: &mut Session| {
             if sent.wants_recheck {
                 match schema::load(session, &blueprint, &sent.def.name) {
@@ -134,6 +135,10 @@ impl Engine {
                 }
             }
             let visible = watermark(session)?;
+            if let (Some(query), [key]) = (&sent.def.query, &sent.keys[..]) {
+                let result = results::fetch(session, query, key, most_bytes)?;
+                return Ok(Fetched::Rows { found: vec![Ok(Some((key.clone(), result)))], visible, free: Vec::new() });
+            }
             let free = locks::free_keys(session, &sent.def, &sent.to_lock)?;
             Ok(rows::fetch(session, &sent.def, &sent.keys)?.map_or(Fetched::Outdated, |found| Fetched::Rows {
                 found,

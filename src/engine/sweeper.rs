@@ -78,10 +78,10 @@ impl Engine {
         let mut has_more = true;
         while has_more && Tick::now().since(began) < TURN {
             has_more =
-                keyspace.scan(&mut pass.cursor, &mut |key| found.extend(key::label(prefix, key).map(|_| key.into())));
+                keyspace.scan(&mut pass.cursor, &mut |key| found.extend(key::stem_of(prefix, key).map(|_| key.into())));
             for key in found.drain(..) {
                 let table =
-                    key::label(prefix, &key).and_then(|label| self.cache.table_id(&label)).filter(|_| is_current);
+                    key::stem_of(prefix, &key).and_then(|stem| self.cache.owner_of(stem)).filter(|_| is_current);
                 // A key without a stamp is not an entry, whatever its name.
                 let is_dead = keyspace
                     .stamp(&key)

@@ -12,7 +12,7 @@ use lru::LruCache;
 use super::{Call, Engine, Halt};
 use crate::cache::{Reason, Tick};
 use crate::error::{Code, Error, Result};
-use crate::model::{Mark, Scope, TableDef, TableId, TableName};
+use crate::model::{Mark, Scope, TableDef, TableId, TableName, key};
 use crate::reply::Reply;
 use crate::source::schema;
 
@@ -115,15 +115,37 @@ impl Engine {
             self.loads.labels.put(spelled.into(), label);
             return Ok(id);
         }
-        match self.loads.refusals.peek(&name) {
-            Some((at, error)) if !call.may_block() && call.arrived.since(*at) < REFUSAL_LIFE => {
-                Err(error.clone().into())
-            }
-            _ if self.loads.queued.len() >= MOST_QUEUED => {
-                Err(Code::Overloaded.because("too many unknown tables are waiting for MySQL").into())
-            }
-            _ => Err(Halt::Load(name)),
+        Err(self.load_for(call, name))
+    }
+
+    pub fn find_query(&self, call: &Call, name: &[u8]) -> Result<TableId, Halt> {
+        if let Some(id) = self.cache.owner_of(&key::query_stem(&self.settings.place.prefix, name)) {
+            return Ok(id);
         }
+        self.backend()?.blueprint.query(name)?;
+        Err(self.load_for(call, TableName::of_query(&String::from_utf8_lossy(name))))
+    }
+
+    /// The query that an argument of STATUS or FLUSH names: as `query.<name>`, or bare if no such table is loaded.
+    pub fn named_query<'a>(&self, spelled: &'a [u8]) -> Option<&'a [u8]> {
+        let bare = self.cache.table_id(spelled).is_none().then_some(spelled);
+        let blueprint = &self.backend().ok()?.blueprint;
+        [spelled.strip_prefix(b"query."), bare].into_iter().flatten().find(|name| blueprint.query(name).is_ok())
+    }
+
+    fn load_for(&self, call: &Call, name: TableName) -> Halt {
+        match self.loads.refusals.peek(&name) {
+            Some((at, error)) if !call.may_block() && call.arrived.since(*at) < REFUSAL_LIFE => error.clone().into(),
+            _ if self.loads.queued.len() >= MOST_QUEUED => {
+                Code::Overloaded.because("too many unknown tables are waiting for MySQL").into()
+            }
+            _ => Halt::Load(name),
+        }
+    }
+
+    /// Why the table or query could not be loaded, and when that was tried.
+    pub fn refusal(&self, name: &TableName) -> Option<&(Tick, Error)> {
+        self.loads.refusals.peek(name)
     }
 
     fn label_of(&self, scope: &Scope, name: &TableName) -> String {
@@ -131,11 +153,14 @@ impl Engine {
     }
 
     /// The name as a definition would have it.
-    pub(super) fn stored_name(&self, name: TableName) -> TableName {
+    pub fn stored_name(&self, name: TableName) -> TableName {
         if self.loads.folds_names { name.lowercase() } else { name }
     }
 
     pub fn loaded_table(&self, name: &TableName) -> Option<TableId> {
+        if name.is_query() {
+            return self.cache.owner_of(&key::query_stem(&self.settings.place.prefix, name.table.as_bytes()));
+        }
         self.cache.table_id(self.label_of(&self.backend().ok()?.blueprint.scope, name).as_bytes())
     }
 
@@ -160,7 +185,10 @@ impl Engine {
         let (def, folds_names) = match outcome {
             Ok(loaded) => loaded,
             Err(error) => {
-                if error.code == Code::NoTable {
+                if matches!(error.code, Code::NoTable | Code::NoQuery) {
+                    if name.is_query() {
+                        self.health.report(error.message.clone());
+                    }
                     let gone = name.clone();
                     self.forget_loaded(&|name| *name == gone, Reason::Ddl);
                     if self.blueprint().is_ok_and(|blueprint| blueprint.tables.0.contains_key(name)) {
@@ -173,11 +201,11 @@ impl Engine {
             }
         };
         self.loads.folds_names = folds_names;
-        if load.overtaken_by.iter().any(|concerns| def.sources().any(&**concerns)) {
+        if load.overtaken_by.iter().any(|concerns| def.is_outdated_by(&**concerns)) {
             self.residents_loaded = Tick::default();
             return self.calls.retry(load.calls);
         }
-        let known = self.cache.table_id(def.label.as_bytes());
+        let known = self.cache.owner_of(&def.stem);
         let gathered = self.loads.queued.remove(name).map(|load| load.calls);
         let calls = load.calls.into_iter().chain(gathered.into_iter().flatten());
         if let Some(id) = known.filter(|&id| self.cache.table(id).is_some_and(|table| *table.def == def)) {
@@ -210,7 +238,7 @@ impl Engine {
     }
 
     fn forget_loaded(&mut self, concerns: &dyn Fn(&TableName) -> bool, reason: Reason) {
-        let concerned = self.cache.tables().filter(|(_, table)| table.def.sources().any(concerns));
+        let concerned = self.cache.tables().filter(|(_, table)| table.def.is_outdated_by(concerns));
         for id in concerned.map(|(id, _)| id).collect::<Vec<_>>() {
             self.cache.forget(id, reason);
         }

@@ -3,15 +3,17 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::json;
 use crate::host::{Client, Form};
-use crate::model::{Key, Row, TableDef};
+use crate::model::{Key, Row, TableDef, json, result_set};
 use crate::reply::Reply;
 
 pub enum View {
     /// Name, value pairs of these columns, or of all.
     Pairs(Option<Rc<[usize]>>),
     Json(Option<Rc<[usize]>>),
+    /// A query's result.
+    Rows,
+    JsonRows,
     /// Only the row's key.
     Key,
 }
@@ -21,6 +23,8 @@ impl View {
         match self {
             Self::Pairs(columns) => Reply::Row { def: def.clone(), row, columns: columns.clone() },
             Self::Json(columns) => Reply::Bulk(json::object(def, &row.1, columns.as_deref())),
+            Self::Rows => Reply::Rows(row),
+            Self::JsonRows => Reply::Bulk(row.1.get(result_set::JSON).unwrap_or_default().to_vec()),
             Self::Key => Reply::Bulk(row.0.to_vec()),
         }
     }
@@ -32,8 +36,8 @@ impl View {
     /// The form under which a whole row's reply can be kept for the next caller.
     pub(super) fn form(&self, client: &Client) -> Option<Form> {
         match self {
-            Self::Pairs(None) => Some(if client.speaks_resp3() { Form::Resp3 } else { Form::Resp2 }),
-            Self::Json(None) => Some(Form::Json),
+            Self::Pairs(None) | Self::Rows => Some(if client.speaks_resp3() { Form::Resp3 } else { Form::Resp2 }),
+            Self::Json(None) | Self::JsonRows => Some(Form::Json),
             _ => None,
         }
     }

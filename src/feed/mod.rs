@@ -16,7 +16,7 @@ pub use self::control::probe_interval;
 pub use self::watchlist::Watchlist;
 use crate::cache::{LogFilter, Reason, Tick};
 use crate::error::Error;
-use crate::model::{Key, Mark, TableId, TableName};
+use crate::model::{Key, Mark, TableId, TableName, Tag};
 use crate::source::Connector;
 
 /// When this many changes are waiting the feed stops reading, which bounds its memory.
@@ -34,6 +34,12 @@ pub enum Change {
         keys: Vec<Key>,
         mark: Mark,
         has_new_keys: bool,
+    },
+    /// Rows that the results of a query may depend on.
+    Tags {
+        query: TableId,
+        tags: Vec<Tag>,
+        mark: Mark,
     },
     /// Unknown rows of one table, or with `None` of any table.
     Broad {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use crate::model::{Cause, TableDef, TableId, TableName};
+use crate::model::{Cause, QueryDef, TableDef, TableId, TableName};
 
 /// What depends on one MySQL table.
 #[derive(Clone, Default)]
@@ -14,6 +14,8 @@ pub struct Watch {
     pub rows: Option<(TableId, Arc<TableDef>)>,
     /// Tables that foreign keys change when this one does.
     pub descendants: Vec<(TableId, Cause)>,
+    /// Queries that read it, each with the index of that dependency.
+    pub queries: Vec<(TableId, Arc<QueryDef>, usize)>,
 }
 
 #[derive(Default)]
@@ -22,7 +24,16 @@ pub struct Watchlist(Mutex<HashMap<TableName, Arc<Watch>>>);
 impl Watchlist {
     pub fn add(&self, id: TableId, def: &Arc<TableDef>) {
         let mut watches = self.0.lock();
-        Arc::make_mut(watches.entry(def.name.clone()).or_default()).rows = Some((id, def.clone()));
+        match &def.query {
+            None => Arc::make_mut(watches.entry(def.name.clone()).or_default()).rows = Some((id, def.clone())),
+            Some(query) => query.dependencies.iter().enumerate().for_each(|(index, dependency)| {
+                Arc::make_mut(watches.entry(dependency.table.clone()).or_default()).queries.push((
+                    id,
+                    query.clone(),
+                    index,
+                ));
+            }),
+        }
         for cascade in &def.cascades {
             Arc::make_mut(watches.entry(cascade.parent.clone()).or_default())
                 .descendants
@@ -36,7 +47,8 @@ impl Watchlist {
             let Some(watch) = watches.get_mut(name).map(Arc::make_mut) else { continue };
             watch.rows.take_if(|(own, _)| *own == id);
             watch.descendants.retain(|(descendant, _)| *descendant != id);
-            if watch.rows.is_none() && watch.descendants.is_empty() {
+            watch.queries.retain(|(query, ..)| *query != id);
+            if watch.rows.is_none() && watch.descendants.is_empty() && watch.queries.is_empty() {
                 watches.remove(name);
             }
         }

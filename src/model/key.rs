@@ -17,6 +17,21 @@ pub fn stem(prefix: &str, label: &str) -> Key {
     stem
 }
 
+/// What every key of a query's results starts with. No row's key does, since its braces follow the second part.
+pub fn query_stem(prefix: &str, name: &[u8]) -> Key {
+    let mut stem = Key::from_slice(prefix.as_bytes());
+    stem.extend_from_slice(b":@query");
+    push_outside_braces(&mut stem, name);
+    stem.push(b':');
+    stem
+}
+
+/// The stem of a key that has the shape of an entry's under `prefix`.
+pub fn stem_of<'a>(prefix: &str, key: &'a [u8]) -> Option<&'a [u8]> {
+    key.strip_prefix(prefix.as_bytes()).filter(|rest| rest.starts_with(b":"))?;
+    Some(&key[..key.iter().position(|&byte| byte == b'{')?])
+}
+
 /// Appends the id's part number `index` to a key that holds its stem and the parts before.
 pub fn push_part(key: &mut Key, index: usize, part: &[u8]) {
     if index == 0 {

@@ -56,6 +56,25 @@ pub enum Collation {
     Linguistic,
 }
 
+impl Collation {
+    /// Only MySQL knows a collation. What holds for all of them is used here: two plain texts can be equal only if they
+    /// fold to the same, while an exotic one (accents, kana, controls) could equal any other, and gives `None`.
+    pub fn fold(self, text: &[u8]) -> Option<Cow<'_, [u8]>> {
+        let text = str::from_utf8(text).ok()?.trim_end_matches(' ');
+        let fold = |character: char| match character.to_ascii_lowercase() {
+            // Latin, Lithuanian and Swedish collations equate some of these letters.
+            'j' | 'y' => Some('i'),
+            'v' | 'w' => Some('u'),
+            plain @ (' '..='~' | '\u{4e00}'..='\u{9fff}') => Some(plain),
+            _ => None,
+        };
+        Some(match self {
+            Self::Binary => text.as_bytes().into(),
+            Self::Linguistic => text.chars().map(fold).collect::<Option<String>>()?.into_bytes().into(),
+        })
+    }
+}
+
 impl KeyType {
     /// The value's one spelling, or `None` if `text` is no value of this type. Text keeps its spelling,
     /// since only MySQL knows which spellings a collation takes as equal.

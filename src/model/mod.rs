@@ -1,9 +1,12 @@
 //! The vocabulary that every layer shares: names, table definitions, keys and rows.
 
+pub mod json;
 pub mod key;
 mod key_type;
 mod name;
 mod policy;
+mod query;
+pub mod result_set;
 mod row;
 mod table;
 mod temporal;
@@ -12,10 +15,11 @@ pub use key::Key;
 pub use key_type::{Collation, KeyType, TextType};
 pub use name::{Scope, TableName};
 pub use policy::{OnChange, Policy};
+pub use query::{Dependency, QueryDef, Tag, Template, Term};
 pub use row::Row;
 pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
 
-/// One load of a table's definition. A table that is loaded again gets a new id.
+/// One load of a table's or a query's definition. A table that is loaded again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TableId(pub u64);
 

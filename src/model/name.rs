@@ -9,7 +9,7 @@ use crate::error::{Code, Result, shown};
 const SYSTEM_SCHEMAS: [&str; 4] = ["mysql", "information_schema", "performance_schema", "sys"];
 const LONGEST_IDENTIFIER: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TableName {
     pub database: String,
     pub table: String,
@@ -18,6 +18,24 @@ pub struct TableName {
 impl TableName {
     pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
         Self { database: database.into(), table: table.into() }
+    }
+
+    /// A catalog's query is cached like a table of the database without a name.
+    pub fn of_query(name: &str) -> Self {
+        Self::new("", name)
+    }
+
+    pub fn is_query(&self) -> bool {
+        self.database.is_empty()
+    }
+
+    /// Stands for all stored functions and procedures, where DDL is concerned.
+    pub fn routines() -> Self {
+        Self::default()
+    }
+
+    pub fn is_in_system_schema(&self) -> bool {
+        SYSTEM_SCHEMAS.contains(&self.database.to_lowercase().as_str())
     }
 
     pub fn lowercase(&self) -> Self {
@@ -49,6 +67,10 @@ impl Scope {
         Self { database: database.to_owned(), patterns: patterns.collect() }
     }
 
+    pub fn database(&self) -> &str {
+        &self.database
+    }
+
     /// The same scope on a server that ignores letter case in table names.
     pub fn lowercase(&self) -> Self {
         let lower = |(database, table): &(Option<String>, String)| {
@@ -74,7 +96,7 @@ impl Scope {
     }
 
     /// A dot separates a database only if that database could be served, so that a table's own name may hold dots.
-    fn split(&self, text: &str) -> TableName {
+    pub fn split(&self, text: &str) -> TableName {
         if let Some(table) = text.strip_prefix(&self.database).and_then(|rest| rest.strip_prefix('.')) {
             return TableName::new(&self.database, table);
         }
@@ -93,7 +115,7 @@ impl Scope {
 
     pub fn check(&self, name: &TableName) -> Result<()> {
         let refuse = |why| Err(Code::NoTable.because(format!("table {} {why}", shown(name.to_string()))));
-        if SYSTEM_SCHEMAS.contains(&name.database.to_lowercase().as_str()) {
+        if name.is_in_system_schema() {
             return refuse("is in a system schema, which is never served");
         }
         let listed = self.patterns.iter().any(|(database, table)| {

@@ -1,6 +1,8 @@
 //! What is known about a served table. A definition never changes; DDL replaces it.
 
-use super::{Key, KeyType, Policy, TableName, key};
+use std::sync::Arc;
+
+use super::{Key, KeyType, Policy, QueryDef, TableName, key};
 use crate::error::{Code, Result, shown};
 
 /// The hash field that holds an entry's bookkeeping.
@@ -8,7 +10,7 @@ pub const STAMP_FIELD: &str = "@mycache";
 /// Well above InnoDB's longest index key, 3,072 bytes.
 const LONGEST_ID_PART: usize = 16 * 1024;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct TableDef {
     pub name: TableName,
     /// The name as clients spell it and keys carry it.
@@ -33,6 +35,8 @@ pub struct TableDef {
     pub cascades: Vec<Cascade>,
     /// A table whose foreign keys could reach this one, but which the account may not inspect.
     pub hidden: Option<TableName>,
+    /// Set if this is a query, whose "rows" are its results. The facts above then sum up the tables that it reads.
+    pub query: Option<Arc<QueryDef>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,9 +83,7 @@ impl TableDef {
         let mut key = Key::from_slice(&self.stem);
         for (index, (column, part)) in self.key.iter().zip(id).enumerate() {
             let part = part.as_ref();
-            if part.len() > LONGEST_ID_PART {
-                return Err(Code::BadId.because(format!("an id may be at most {LONGEST_ID_PART} bytes long")));
-            }
+            check_length(part)?;
             let part = column.kind.canonical(part).ok_or_else(|| {
                 let name = shown(&self.columns[column.column].name);
                 Code::BadId.because(format!(
@@ -116,10 +118,26 @@ impl TableDef {
         self.key.iter().map(|column| self.columns[column.column].name.as_str()).collect()
     }
 
-    /// The tables whose DDL outdates this definition.
+    /// The tables and views whose changes can reach its entries.
     pub fn sources(&self) -> impl Iterator<Item = &TableName> {
-        std::iter::once(&self.name).chain(self.cascades.iter().map(|cascade| &cascade.parent))
+        let read =
+            self.query.iter().flat_map(|query| query.dependencies.iter().map(|own| &own.table).chain(&query.views));
+        let own = self.query.is_none().then_some(&self.name);
+        own.into_iter().chain(read).chain(self.cascades.iter().map(|cascade| &cascade.parent))
     }
+
+    /// Whether DDL on the names that `concerns` picks outdates this definition.
+    pub fn is_outdated_by(&self, concerns: &dyn Fn(&TableName) -> bool) -> bool {
+        let calls_routines = self.query.as_ref().is_some_and(|query| query.calls_stored_function);
+        concerns(&self.name) || self.sources().any(concerns) || (calls_routines && concerns(&TableName::routines()))
+    }
+}
+
+pub(super) fn check_length(part: &[u8]) -> Result<()> {
+    if part.len() > LONGEST_ID_PART {
+        return Err(Code::BadId.because(format!("an id or parameter may be at most {LONGEST_ID_PART} bytes long")));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -133,14 +151,10 @@ impl TableDef {
             columns: ["id", "v"].map(|name| Column { name: name.into(), json: JsonForm::Text }).into(),
             key: vec![KeyColumn { column: 0, ordinal: 0, kind, sql_type: String::new() }],
             is_star: true,
-            shape: 0,
-            policy: Policy::default(),
-            ddl_digest: 0,
             clustered_index: Some("PRIMARY".into()),
             engine: "InnoDB".into(),
             is_decodable: true,
-            cascades: Vec::new(),
-            hidden: None,
+            ..Self::default()
         }
     }
 }

@@ -1,10 +1,13 @@
 //! Asking MySQL. Everything here waits on the network, so it runs on worker threads, never on Redis's main thread.
 
+mod bindings;
 mod connector;
 mod foreign_keys;
 pub mod locks;
 mod pool;
+mod queries;
 pub mod ranges;
+pub mod results;
 pub mod rows;
 pub mod schema;
 mod session;

@@ -1,13 +1,13 @@
 //! Discovers a table's columns and key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use xxhash_rust::xxh3::Xxh3;
 
 use super::types::{self, ColumnInfo};
-use super::{Flavor, Session, foreign_keys, rows};
-use crate::catalog::{Catalog, Tables};
-use crate::error::{Code, Result, shown};
+use super::{Session, foreign_keys, queries, rows};
+use crate::catalog::{Catalog, Query, Tables};
+use crate::error::{Code, Error, Result, shown};
 use crate::model::{Column, JsonForm, KeyColumn, Scope, TableDef, TableName, key};
 use crate::settings::Settings;
 use crate::sql;
@@ -17,6 +17,7 @@ pub struct Blueprint {
     pub scope: Scope,
     pub prefix: String,
     pub tables: Tables,
+    pub queries: BTreeMap<String, Query>,
 }
 
 impl Blueprint {
@@ -24,11 +25,20 @@ impl Blueprint {
     pub fn new(settings: &Settings, catalog: &Catalog) -> Result<Option<Self>> {
         let Some(address) = &settings.access.address else { return Ok(None) };
         let scope = Scope::new(&address.database, &settings.tables);
-        Ok(Some(Self { tables: catalog.resolve(&scope)?, scope, prefix: settings.place.prefix.clone() }))
+        let (tables, queries) = (catalog.resolve(&scope)?, catalog.queries.clone());
+        Ok(Some(Self { tables, queries, scope, prefix: settings.place.prefix.clone() }))
+    }
+
+    pub fn query(&self, name: &[u8]) -> Result<&Query> {
+        let found = str::from_utf8(name).ok().and_then(|name| self.queries.get(name));
+        found.ok_or_else(|| Code::NoQuery.because(format!("the catalog has no query {}", shown(name))))
     }
 }
 
 pub fn load(session: &mut Session, blueprint: &Blueprint, name: &TableName) -> Result<TableDef> {
+    if name.is_query() {
+        return queries::load(session, blueprint, &name.table);
+    }
     let scope = &blueprint.scope;
     let (scope, name) =
         if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
@@ -57,7 +67,7 @@ pub fn ddl_digest(session: &mut Session, def: &TableDef) -> Result<u64> {
     Ok(digest(definitions.collect::<Result<Vec<_>>>()?.iter()))
 }
 
-fn digest<'a>(definitions: impl Iterator<Item = &'a String>) -> u64 {
+pub(super) fn digest<'a>(definitions: impl Iterator<Item = &'a String>) -> u64 {
     let mut digest = Xxh3::new();
     // The counter moves with every insert.
     let words = definitions.flat_map(|text| text.split(' ')).filter(|word| !word.starts_with("AUTO_INCREMENT="));
@@ -87,9 +97,8 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
     let mistake =
         unknown.or_else(|| key_names.iter().find(|name| is_excluded(name)).map(|name| (name, "is part of the key")));
     if let Some(((column, problem), entry)) = mistake.zip(blueprint.tables.get(name)) {
-        return Err(
-            Code::NoTable.because(entry.mistake(&format!("excluded column {} {problem}", shown(column))).message)
-        );
+        let problem = format!("excluded column {} {problem}", shown(column));
+        return Err(Error { code: Code::NoTable, ..entry.mistake(&problem) });
     }
     let is_row_end = |name: &String| all.iter().any(|column| column.name == *name && column.is_row_end());
     let key = key_names.iter().filter(|name| !is_row_end(name)).map(|name| {
@@ -102,11 +111,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
     let key: Vec<KeyColumn> = key.collect::<Result<_>>()?;
     let clustered_index = key.iter().all(|key| readable[key.column].is_primary).then_some(index);
 
-    // MariaDB's JSON is LONGTEXT with this check.
-    let is_json = |column: &ColumnInfo| {
-        let check = format!("CHECK (json_valid({}))", sql::identifier(&column.name));
-        session.flavor == Flavor::MariaDb && definition.as_ref().is_some_and(|text| text.contains(&check))
-    };
+    let is_json = |column: &ColumnInfo| definition.as_ref().is_some_and(|text| column.is_checked_as_json(text));
     let columns = readable.iter().map(|column| Column {
         name: column.name.clone(),
         json: if is_json(column) { JsonForm::Embedded } else { column.json_form() },
@@ -130,6 +135,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         is_decodable: all.iter().all(ColumnInfo::is_decodable),
         cascades,
         hidden,
+        query: None,
     };
     def.shape = rows::shape(session, &def)?;
     def.is_star = match rows::shape(session, &TableDef { is_star: true, ..def.clone() }) {

@@ -37,6 +37,14 @@ impl Record {
         (0..self.0.len()).map(|column| self.bytes(column))
     }
 
+    pub fn is_null(&self, column: usize) -> bool {
+        self.0.as_ref(column) == Some(&Value::NULL)
+    }
+
+    pub fn has_null(&self) -> bool {
+        (0..self.0.len()).any(|column| self.is_null(column))
+    }
+
     pub fn text(&self, column: usize) -> String {
         String::from_utf8_lossy(self.bytes(column)).into_owned()
     }
@@ -84,7 +92,7 @@ impl From<mysql::Error> for Error {
                 1053 | 1152 | 1927 | 3169 | 4031 => Code::MysqlDown,
                 _ => Code::MysqlErr,
             };
-            return Error { code, message: format!("{} {}", error.code, error.message), number: Some(error.code) };
+            return Error { number: Some(error.code), ..code.because(format!("{} {}", error.code, error.message)) };
         }
         let io = match &error {
             mysql::Error::IoError(io) => Some(io),

@@ -12,6 +12,10 @@ pub struct ColumnInfo {
     pub is_readable: bool,
     /// Whether it is part of the primary key, or of the unique key that the server uses as one.
     pub is_primary: bool,
+    /// Lower for a column that picks fewer rows: 0 if it is a key, 1 if it leads an index, and otherwise 2.
+    pub index_rank: u8,
+    /// The expression of a generated column.
+    pub generation: String,
     data_type: String,
     charset: String,
     collation: String,
@@ -41,6 +45,12 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
         sql_type: record.text(2),
         is_readable: record.text(3).contains("select"),
         is_primary: record.bytes(12) == b"PRI",
+        index_rank: match record.bytes(12) {
+            b"PRI" | b"UNI" => 0,
+            b"MUL" => 1,
+            _ => 2,
+        },
+        generation: record.text(8),
         data_type: record.text(4).to_lowercase(),
         charset: record.text(5),
         collation: record.text(6),
@@ -66,6 +76,12 @@ impl ColumnInfo {
     /// MariaDB's old fractional times are logged as if they had no fraction, though they are longer.
     pub fn is_decodable(&self) -> bool {
         !(self.sql_type.contains("mariadb-5.3") && self.scale > 0)
+    }
+
+    /// MariaDB's JSON is LONGTEXT with this check in the table's definition.
+    pub fn is_checked_as_json(&self, definition: &str) -> bool {
+        self.data_type == "longtext"
+            && definition.contains(&format!("CHECK (json_valid({}))", sql::identifier(&self.name)))
     }
 
     pub fn json_form(&self) -> JsonForm {

@@ -56,11 +56,21 @@ pub struct Lexer<'a> {
     quoting: Quoting,
     /// Inside `/*! ... */`, whose content the server runs.
     in_versioned: bool,
+    saw_versioned: bool,
 }
 
 impl<'a> Lexer<'a> {
     pub fn new(sql: &'a [u8], quoting: Quoting) -> Self {
-        Self { rest: sql, quoting, in_versioned: false }
+        Self { rest: sql, quoting, in_versioned: false, saw_versioned: false }
+    }
+
+    /// How many bytes follow the last token.
+    pub fn left(&self) -> usize {
+        self.rest.len()
+    }
+
+    pub fn saw_versioned(&self) -> bool {
+        self.saw_versioned
     }
 
     fn take_bytes(&mut self, length: usize) -> &'a [u8] {
@@ -101,7 +111,7 @@ impl<'a> Iterator for Lexer<'a> {
                 [..=b' ', ..] => self.take_bytes(1),
                 [b'#', ..] | [b'-', b'-', ..=b' ', ..] => self.take_run(|byte| byte != b'\n'),
                 [b'/', b'*', b'!', ..] | [b'/', b'*', b'M', b'!', ..] => {
-                    self.in_versioned = true;
+                    (self.in_versioned, self.saw_versioned) = (true, true);
                     self.take_run(|byte| byte != b'!');
                     self.take_bytes(1);
                     self.take_run(|byte| byte.is_ascii_digit())

@@ -4,4 +4,4 @@ mod lexer;
 mod quote;
 
 pub use lexer::{Lexer, Quoting, Token};
-pub use quote::{identifier, push_literal, table, text};
+pub use quote::{identifier, literal, push_literal, table, text, text_or_bytes};

@@ -14,6 +14,17 @@ pub fn text(value: impl AsRef<[u8]>) -> String {
     format!("_utf8mb4 x'{}'", hex::encode(value))
 }
 
+/// A value of no known type.
+pub fn text_or_bytes(value: &[u8]) -> String {
+    if str::from_utf8(value).is_ok() { text(value) } else { literal(&KeyType::Binary { width: None }, value) }
+}
+
+pub fn literal(kind: &KeyType, value: &[u8]) -> String {
+    let mut sql = String::new();
+    push_literal(&mut sql, kind, value);
+    sql
+}
+
 /// Appends a key value, which must be in the spelling that `KeyType::canonical` gives.
 pub fn push_literal(sql: &mut String, kind: &KeyType, value: &[u8]) {
     let checked = String::from_utf8_lossy(value);

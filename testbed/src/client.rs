@@ -101,6 +101,13 @@ impl Client {
         Self::to_row(self.run(&format!("MYCACHE.GET {arguments}")))
     }
 
+    /// `MYCACHE.QUERY` with these arguments.
+    #[track_caller]
+    pub fn rows(&mut self, arguments: &str) -> Vec<Row> {
+        let rows = self.run(&format!("MYCACHE.QUERY {arguments}")).into_sequence().unwrap();
+        rows.into_iter().filter_map(Self::to_row).collect()
+    }
+
     /// The number in the row's column `v`. `None` if there is no row, or it is NULL.
     #[track_caller]
     pub fn v(&mut self, arguments: &str) -> Option<i64> {

@@ -19,6 +19,8 @@ mod limits;
 mod no_feed;
 mod outages;
 mod plugin;
+mod queries;
+mod query_freshness;
 mod reloading;
 mod samples;
 mod settings;

@@ -11,11 +11,12 @@ use super::key_list::KeyList;
 use super::rows::{self, Cell};
 use super::statement::{Statement, Write, classify};
 use super::table_map::{Storage, TableMap};
+use super::tag_list::TagList;
 use super::{Visibility, xa};
 use crate::cache::Reason;
 use crate::feed::watchlist::Watch;
 use crate::feed::{Change, Extent, Outbox, Watchlist};
-use crate::model::{Cause, TableId, TableName};
+use crate::model::{Cause, Dependency, TableId, TableName, Tag};
 
 /// Small enough for the main thread to apply in one turn.
 const KEYS_PER_CHANGE: usize = 256;
@@ -137,6 +138,19 @@ impl Interpreter {
         let reached: Vec<TableId> =
             reached.filter(|(_, cause)| has_cause(event, format, columns, cause)).map(|(id, _)| *id).collect();
 
+        let mut unreadable = Vec::new();
+        for (query, def, index) in watch.queries.iter().filter(|(id, ..)| !self.dropped.contains(&Some(*id))) {
+            match tags_of(event, format, columns, &def.dependencies[*index], *index) {
+                None => unreadable.push(*query),
+                Some(tags) => tags.chunks(KEYS_PER_CHANGE).for_each(|tags| {
+                    self.outbox.send(Change::Tags {
+                        query: *query,
+                        tags: tags.to_vec(),
+                        mark: self.visibility.latest(),
+                    });
+                }),
+            }
+        }
         if let Some((table, def)) = watch.rows.as_ref().filter(|(id, _)| !self.dropped.contains(&Some(*id))) {
             let list = columns.filter(|_| def.is_decodable).and_then(|columns| {
                 let mut list = KeyList::new(def, columns, format.operation);
@@ -157,6 +171,7 @@ impl Interpreter {
                 }
             }
         }
+        unreadable.into_iter().for_each(|query| self.drop_rows(Some(query), Reason::Undecodable));
         reached.into_iter().for_each(|table| self.drop_rows(Some(table), Reason::Cascade));
     }
 
@@ -211,6 +226,7 @@ impl Interpreter {
         }
         let Some(watch) = self.watchlist.get(&name) else { return };
         watch.rows.iter().for_each(|(table, _)| self.drop_rows(Some(*table), Reason::Statement));
+        watch.queries.iter().for_each(|(query, ..)| self.drop_rows(Some(*query), Reason::Statement));
         for (table, cause) in &watch.descendants {
             let is_reached = match cause {
                 Cause::Delete { .. } => write.deletes,
@@ -237,6 +253,19 @@ impl Interpreter {
         };
         self.outbox.send(Change::Definitions(extent, Reason::Ddl));
     }
+}
+
+fn tags_of(
+    event: &Event,
+    format: RowsFormat,
+    columns: Option<&[Storage]>,
+    dependency: &Dependency,
+    index: usize,
+) -> Option<Vec<Tag>> {
+    let columns = columns.filter(|_| dependency.is_decodable)?;
+    let mut list = TagList { dependency, index, columns, operation: format.operation, tags: Vec::new() };
+    rows::walk(event.body, format, columns, |before, after| list.add(before, after))?;
+    Some(list.tags)
 }
 
 /// Whether some row of the event may set off the cascade.

@@ -17,6 +17,7 @@ mod rows;
 mod server;
 mod statement;
 mod table_map;
+mod tag_list;
 #[cfg(test)]
 mod tests;
 mod visibility;

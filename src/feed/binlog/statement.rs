@@ -63,8 +63,7 @@ const BUILT_IN: &[&str] = &[
 ];
 const MODIFIERS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "QUICK", "IGNORE", "INTO", "FROM"];
 /// Objects whose DDL changes no table's rows or columns.
-const OTHER_OBJECTS: &[&str] =
-    &["TEMPORARY", "VIEW", "TRIGGER", "FUNCTION", "PROCEDURE", "PACKAGE", "EVENT", "SERVER", "TABLESPACE", "INSTANCE"];
+const OTHER_OBJECTS: &[&str] = &["TEMPORARY", "TRIGGER", "EVENT", "SERVER", "TABLESPACE", "INSTANCE"];
 
 #[derive(Debug, PartialEq)]
 pub enum Statement {
@@ -216,6 +215,11 @@ impl Parser<'_> {
                 } else {
                     Statement::Definition(Extent::Tables(Vec::new()))
                 });
+            } else if token.is_any(&["FUNCTION", "PROCEDURE", "PACKAGE"]) {
+                return Some(Statement::Definition(Extent::Tables(vec![TableName::routines()])));
+            } else if token.is("VIEW") && verb != "DROP" {
+                self.skip(&["IF", "NOT", "EXISTS"]);
+                return Some(Statement::Definition(Extent::Tables(vec![self.name()?])));
             } else if token.is_any(&["USER", "ROLE"]) {
                 return Some(
                     if verb == "CREATE" || (verb == "ALTER" && !self.tokens.clone().any(|token| token.is("ROLE"))) {
@@ -234,7 +238,7 @@ impl Parser<'_> {
                 });
             } else if token.is("TABLE") && matches!(verb, "CREATE" | "ALTER") {
                 return self.one_table();
-            } else if token.is_any(&["TABLE", "TABLES", "INDEX", "SEQUENCE"]) {
+            } else if token.is_any(&["TABLE", "TABLES", "INDEX", "SEQUENCE", "VIEW"]) {
                 return Some(self.every_name());
             }
         }

@@ -104,8 +104,12 @@ impl Bench {
 
     fn watch(&self, table: &str) -> Arc<TableDef> {
         let mut session = self.connector.connect(server::TIMEOUT).unwrap();
-        let blueprint =
-            schema::Blueprint { scope: Scope::new("app", "*"), prefix: "mycache".into(), tables: Default::default() };
+        let blueprint = schema::Blueprint {
+            queries: Default::default(),
+            scope: Scope::new("app", "*"),
+            prefix: "mycache".into(),
+            tables: Default::default(),
+        };
         let def = Arc::new(schema::load(&mut session, &blueprint, &TableName::new("app", table)).unwrap());
         self.watchlist.add(TableId(1), &def);
         def

@@ -3,25 +3,30 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::value::RawValue;
 
-use crate::model::{JsonForm, Row, TableDef};
+use super::{Column, JsonForm, Row, TableDef};
 
 pub fn object(def: &TableDef, row: &Row, columns: Option<&[usize]>) -> Vec<u8> {
     let mut json = Vec::with_capacity(row.size() + 24 * def.columns.len());
+    let count = columns.map_or(def.columns.len(), <[usize]>::len);
+    let indexes = (0..count).map(|position| columns.map_or(position, |columns| columns[position]));
+    push_object(&mut json, indexes.map(|index| (&def.columns[index], row.get(index))));
+    json
+}
+
+pub fn push_object<'a, 'b>(json: &mut Vec<u8>, members: impl Iterator<Item = (&'a Column, Option<&'b [u8]>)>) {
     json.push(b'{');
-    for position in 0..columns.map_or(def.columns.len(), <[usize]>::len) {
-        let index = columns.map_or(position, |columns| columns[position]);
+    for (position, (column, value)) in members.enumerate() {
         if position > 0 {
             json.push(b',');
         }
-        push_string(&mut json, &def.columns[index].name);
+        push_string(json, &column.name);
         json.push(b':');
-        match row.get(index) {
-            Some(value) => push_value(&mut json, def.columns[index].json, value),
+        match value {
+            Some(value) => push_value(json, column.json, value),
             None => json.extend_from_slice(b"null"),
         }
     }
     json.push(b'}');
-    json
 }
 
 fn push_value(json: &mut Vec<u8>, form: JsonForm, value: &[u8]) {

@@ -1,0 +1,100 @@
+//! Reads a catalog's SELECT without asking MySQL: whether it is acceptable, which tables it names, and which
+//! equalities limit the rows of each that can matter.
+
+mod blocks;
+mod functions;
+mod words;
+
+use std::ops::Range;
+
+use sqlparser::ast::{Statement, Visit};
+use sqlparser::dialect::MySqlDialect;
+use sqlparser::parser::Parser;
+
+use self::words::Words;
+pub use self::words::first_volatile;
+use crate::model::Template;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Select {
+    pub template: Template,
+    /// Everything in a FROM clause, at any depth. The sources of one clause are adjacent, in their order.
+    pub sources: Vec<Source>,
+    pub equalities: Vec<Equality>,
+    /// Every word that may be a column, with the word before its dot. In lower case.
+    pub mentions: Vec<(Option<String>, String)>,
+    /// The parameters that LIMIT and OFFSET take.
+    pub counts: Vec<usize>,
+    /// Something whose value can change with no table changing.
+    pub volatile: Option<String>,
+    /// A function that is not built in, or not known to depend on its arguments alone.
+    pub stored_function: Option<String>,
+    /// A full-text search ranks each row against all the others.
+    pub has_full_text: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Source {
+    pub alias: String,
+    /// The database, if one is given, and the name. A derived table has none.
+    pub name: Option<(Option<String>, String)>,
+    /// A WITH clause defines the same name, so no such table need exist.
+    pub may_be_cte: bool,
+    pub has_wildcard: bool,
+}
+
+/// Rows of the target's source that fail this cannot affect the result, provided that it is one of `limits`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Equality {
+    pub target: ColumnName,
+    pub value: Operand,
+    pub limits: Range<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Operand {
+    Parameter(usize),
+    Column(ColumnName),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ColumnName {
+    pub qualifier: Option<String>,
+    /// In lower case.
+    pub column: String,
+    /// The sources among which MySQL looks first.
+    pub scope: Range<usize>,
+    pub merging: Merging,
+}
+
+/// Which source a bare name belongs to, where USING or NATURAL may have merged columns of that name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Merging {
+    None,
+    Leftmost,
+    Unknown,
+}
+
+impl Select {
+    /// Fails with the reason why the statement is not acceptable.
+    pub fn parse(sql: &str) -> Result<Self, String> {
+        let words = Words::scan(sql)?;
+        let statements = Parser::parse_sql(&MySqlDialect {}, &words.numbered)
+            .map_err(|error| format!("its SQL cannot be understood ({error})"))?;
+        let [Statement::Query(query)] = &statements[..] else { return Err("it must be exactly one SELECT".into()) };
+        let mut walk = blocks::Walk::default();
+        if let Some(problem) = query.visit(&mut walk).break_value() {
+            return Err(problem);
+        }
+        if walk.blocks != words.selects {
+            return Err("it has a subquery in a place where its tables cannot be found".into());
+        }
+        let found = walk.finish();
+        Ok(Self {
+            template: words.template,
+            mentions: words.mentions,
+            volatile: found.volatile.clone().or(words.volatile),
+            ..found
+        })
+    }
+}

@@ -1,0 +1,83 @@
+//! What a statement's tokens show by themselves. No construct can hide a word from this, as it could from a parser.
+
+use super::functions;
+use crate::model::Template;
+use crate::sql::{Lexer, Quoting, Token};
+
+/// Far above any real query. It bounds the depth of the syntax tree.
+const MOST_TOKENS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Words {
+    pub template: Template,
+    /// The statement with `?0`, `?1` and so on for its parameters.
+    pub numbered: String,
+    pub selects: usize,
+    pub mentions: Vec<(Option<String>, String)>,
+    pub volatile: Option<String>,
+}
+
+impl Words {
+    pub fn scan(sql: &str) -> Result<Self, String> {
+        let mut lexer = Lexer::new(sql.as_bytes(), Quoting::default());
+        let (mut words, mut tokens, mut start) = (Self::default(), Vec::new(), 0);
+        while let Some(token) = lexer.next() {
+            if tokens.len() == MOST_TOKENS {
+                return Err(format!("it is longer than {MOST_TOKENS} tokens"));
+            }
+            if token == Token::Symbol(b'?') {
+                let (end, index) = (sql.len() - lexer.left() - 1, words.template.parameters());
+                words.numbered += &format!("{}?{index} ", &sql[start..end]);
+                words.template.push(&sql[start..end]);
+                words.template.push_parameter(index);
+                start = end + 1;
+            }
+            tokens.push(token);
+        }
+        if lexer.saw_versioned() {
+            return Err("it has a /*! comment, which only some servers would run".into());
+        }
+        words.numbered += &sql[start..];
+        words.template.push(&sql[start..]);
+        words.volatile = volatile_word(&tokens);
+        for (index, token) in tokens.iter().enumerate() {
+            let qualifier = match tokens[..index] {
+                [.., before, Token::Symbol(b'.')] => before.identifier().map(|name| name.to_lowercase()),
+                [.., Token::Symbol(b':')] if *token == Token::Symbol(b'=') => {
+                    return Err("it assigns a variable, so it is not read-only".into());
+                }
+                _ => None,
+            };
+            words.selects += usize::from(qualifier.is_none() && token.is("SELECT"));
+            words.mentions.extend(token.identifier().map(|name| (qualifier, name.to_lowercase())));
+        }
+        Ok(words)
+    }
+}
+
+/// The first thing in an expression, such as a generated column's, whose value can change by itself.
+pub fn first_volatile(expression: &str) -> Option<String> {
+    volatile_word(&Lexer::new(expression.as_bytes(), Quoting::default()).collect::<Vec<_>>())
+}
+
+fn volatile_word(tokens: &[Token]) -> Option<String> {
+    (0..tokens.len()).find_map(|index| match tokens[index..] {
+        [Token::Symbol(b'@'), ..] => Some("a variable".into()),
+        _ if index > 0 && tokens[index - 1] == Token::Symbol(b'.') => None,
+        [word, ..] if functions::is_volatile_keyword(&word) => Some(word.identifier()?.to_uppercase()),
+        [word, Token::Symbol(b'('), next, ..] if functions::is_volatile_call(&word, next != Token::Symbol(b')')) => {
+            Some(format!("{}()", word.identifier()?.to_uppercase()))
+        }
+        _ => None,
+    })
+}
+
+/// Whether OR or XOR stands outside all parentheses, in any spelling.
+pub fn has_bare_alternative(condition: &str) -> bool {
+    let (mut depth, mut previous) = (0, Token::Symbol(b' '));
+    Lexer::new(condition.as_bytes(), Quoting::default()).any(|token| {
+        depth += i32::from(token == Token::Symbol(b'(')) - i32::from(token == Token::Symbol(b')'));
+        let is_pipes = std::mem::replace(&mut previous, token) == token && token == Token::Symbol(b'|');
+        depth == 0 && (is_pipes || token.is_any(&["OR", "XOR"]))
+    })
+}
