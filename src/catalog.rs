@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::error::{Code, Error, shown};
-use crate::model::{OnChange, Policy, Scope, TableName};
+use crate::model::{IdOwner, OnChange, Policy, Scope, TableName, WriteMode};
 use crate::select::Select;
 use crate::settings::{FeedMode, TEN_YEARS};
 
@@ -47,6 +47,10 @@ struct Section {
     preload: bool,
     #[serde(default)]
     exclude: Vec<String>,
+    #[serde(default)]
+    write: WriteMode,
+    #[serde(default)]
+    id_owner: IdOwner,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,8 +119,11 @@ impl Catalog {
         let queries = queries.collect::<Result<_, Error>>()?;
         let entries = file.table.into_iter().map(|(name, section)| {
             let ttl = ttl(section.ttl)?;
-            let Section { feed, lock, on_change, preload, exclude, .. } = section;
-            let policy = Policy { ttl, feed, never_locks: lock == Some(false), on_change, exclude };
+            let Section { feed, lock, on_change, preload, exclude, write, id_owner, .. } = section;
+            if id_owner == IdOwner::Redis && write != WriteMode::Behind {
+                return Err(mistake(line_at(name.span().start), "id_owner = \"redis\" needs write = \"behind\""));
+            }
+            let policy = Policy { ttl, feed, never_locks: lock == Some(false), on_change, exclude, write, id_owner };
             Ok(Entry { line: line_at(name.span().start), spelled: name.into_inner(), policy, preload })
         });
         Ok(Self { entries: entries.collect::<Result<_, Error>>()?, queries })

@@ -16,6 +16,7 @@ pub enum Code {
     MysqlDown,
     MysqlTimeout,
     Overloaded,
+    TryAgain,
     MysqlErr,
 }
 
@@ -40,6 +41,12 @@ impl Code {
 impl Error {
     pub fn internal() -> Self {
         Code::Err.because("internal error in mycache; the Redis log has the details")
+    }
+
+    /// For a write that may or may not have been committed.
+    pub fn of_unknown_outcome(self) -> Self {
+        let message = format!("the outcome of the write is unknown, and it will not be repeated: {}", self.message);
+        Self { message, ..self }
     }
 
     /// Whether MySQL could not be reached in time, as opposed to having refused.

@@ -11,6 +11,7 @@ mod error;
 mod feed;
 mod host;
 mod model;
+mod queue;
 mod reply;
 mod select;
 mod settings;
@@ -40,8 +41,8 @@ impl Module for Mycache {
     }
 
     fn run(client: &Client, arguments: &[&[u8]]) -> Option<Reply> {
-        let handler = commands::handler(arguments[0]);
-        Engine::with(|engine| engine.run(client, arguments, handler))
+        let (command, handler) = commands::find(arguments[0])?;
+        Engine::with(|engine| engine.run(client, arguments, command.routing, *handler))
             .unwrap_or_else(|| Some(Reply::Error(error::Error::internal())))
     }
 

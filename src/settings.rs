@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::error::shown;
 
-pub const DEFAULTS: [(&str, &str); 19] = [
+pub const DEFAULTS: [(&str, &str); 20] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -31,6 +31,7 @@ pub const DEFAULTS: [(&str, &str); 19] = [
     ("pool-size", "8"),
     ("max-row-bytes", "4194304"),
     ("max-result-bytes", "33554432"),
+    ("max-queued-writes", "100000"),
     ("prefix", "mycache"),
     ("db", "0"),
 ];
@@ -109,6 +110,7 @@ pub struct Rules {
     pub pool_size: usize,
     pub max_row_bytes: usize,
     pub max_result_bytes: usize,
+    pub max_queued_writes: usize,
 }
 
 impl Rules {
@@ -206,6 +208,7 @@ impl Settings {
             "pool-size" => rules.pool_size = number(value, 1..=256)? as usize,
             "max-row-bytes" => rules.max_row_bytes = number(value, 0..=512 << 20)? as usize,
             "max-result-bytes" => rules.max_result_bytes = number(value, 1..=512 << 20)? as usize,
+            "max-queued-writes" => rules.max_queued_writes = number(value, 1..=10_000_000)? as usize,
             "prefix" => self.place.prefix = prefix(value)?,
             "db" => self.place.db = number(value, 0..=i32::MAX as u64)? as i32,
             _ => unreachable!("{name} has a default but no parser"),

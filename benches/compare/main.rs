@@ -11,6 +11,7 @@ mod queries;
 mod stage;
 mod warming;
 mod wire;
+mod writes;
 
 use stage::Stage;
 
@@ -20,6 +21,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("hits", hits::run),
     ("misses", misses::run),
     ("queries", queries::run),
+    ("writes", writes::run),
     ("feed", feed::run),
     ("hooks", hooks::run),
     ("warming", warming::run),

@@ -23,6 +23,10 @@ impl Tick {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
 
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(span.as_micros() as u64))
+    }
+
     pub fn after(self, delay: Duration) -> Self {
         Self(self.0 + delay.as_micros() as u64)
     }

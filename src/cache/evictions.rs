@@ -76,7 +76,7 @@ impl Cache {
     }
 
     /// Returns whether there was an entry.
-    pub(super) fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) -> bool {
+    pub fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) -> bool {
         if !self.absences.is_empty() {
             self.absences.pop(&spelling::identity(key));
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Cache, Count, Stamp, spelling};
+use super::{Cache, Count, Stamp, Tick, spelling};
 use crate::model::{Key, TableId};
 
 /// Longer keys get no alias, which keeps the aliases' memory small.
@@ -32,6 +32,8 @@ pub enum Tolerance {
     Bound,
     /// MySQL could not be reached, so `stale-if-error-ms` applies.
     Outage,
+    /// For accepting a write while MySQL is down: however old, as long as no change is known.
+    Any,
 }
 
 impl Cache {
@@ -45,14 +47,16 @@ impl Cache {
     ) -> Found<E> {
         let Some(table) = self.tables.get_mut(&id) else { return Found::Unknown };
         let (now, rules) = (self.clock.now(), &self.rules);
-        let grace = if tolerance == Tolerance::Outage { rules.stale_if_error } else { Duration::ZERO };
+        let bound = match tolerance {
+            Tolerance::Bound => rules.max_stale,
+            Tolerance::Outage => rules.max_stale + rules.stale_if_error,
+            Tolerance::Any => Duration::MAX,
+        };
         let ttl = table.def.policy.ttl.unwrap_or(rules.ttl);
         let is_servable = |key: &[u8], stamp: Stamp| {
             // The age matters if the ttl has been lowered since.
             let is_young = now.since(stamp.sent) < ttl || ttl.is_zero();
-            table.holds(key, stamp, now)
-                && is_young
-                && table.doubt(stamp, self.binlog_current, now) < rules.max_stale + grace
+            table.holds(key, stamp, now) && is_young && table.doubt(stamp, self.binlog_current, now) < bound
         };
         let mut servable = |key: &[u8]| read(key).filter(|(stamp, _)| is_servable(key, *stamp));
 
@@ -90,6 +94,12 @@ impl Cache {
         found
     }
 
+    /// The entry shows every commit that returned before this.
+    pub fn proven_until(&self, id: TableId, stamp: Stamp) -> Tick {
+        let now = self.clock.now();
+        self.tables.get(&id).map_or(Tick::default(), |table| now.before(table.doubt(stamp, self.binlog_current, now)))
+    }
+
     /// Remembers how a row of a collated table is spelled. Which spellings are equal never changes under one
     /// definition, so no notice has to drop an alias.
     pub(super) fn learn_spelling(&mut self, id: TableId, asked: &[u8], own: &Key) {
@@ -105,7 +115,7 @@ impl Cache {
         }
     }
 
-    pub(super) fn own_spelling(&self, id: TableId, key: &[u8]) -> Option<&Key> {
+    pub fn own_spelling(&self, id: TableId, key: &[u8]) -> Option<&Key> {
         if self.aliases.is_empty() { None } else { self.aliases.peek(&(id, Alias::Spelling(spelling::identity(key)))) }
     }
 

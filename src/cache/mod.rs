@@ -230,6 +230,10 @@ impl Cache {
         }
     }
 
+    pub fn count(&mut self, id: TableId, count: Count, amount: usize) {
+        self.tables.get_mut(&id).into_iter().for_each(|table| table.stats.add_many(count, amount));
+    }
+
     pub fn total_stats(&self) -> Stats {
         let mut total = self.other_stats.clone();
         self.tables.values().for_each(|table| total.absorb(&table.stats));

@@ -22,6 +22,8 @@ pub enum Count {
     RowsEvicted,
     /// Ids that were share-locked to prove that a notice's transaction had ended.
     RowsLocked,
+    /// Rows that the module has committed to MySQL. Merged writes count once.
+    RowsWritten,
 }
 
 /// Why more than single rows were dropped.
@@ -36,6 +38,7 @@ pub enum Reason {
     Cascade,
     Hook,
     Invalidate,
+    Write,
     LostNotice,
     Xa,
     Undecodable,
@@ -56,7 +59,11 @@ pub struct Stats {
 
 impl Stats {
     pub fn add(&mut self, count: Count) {
-        self.counts[count as usize] += 1;
+        self.add_many(count, 1);
+    }
+
+    pub fn add_many(&mut self, count: Count, amount: usize) {
+        self.counts[count as usize] += amount as u64;
     }
 
     pub fn add_broad(&mut self, reason: Reason) {

@@ -19,7 +19,7 @@ pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
         if is_plugin { (&call.without_blocking(), Witness::Trigger) } else { (call, Witness::Client) };
     let outcome = engine.on_table(call, |engine, table, def| {
         let keys = ids::all(def, &call.arguments[2..])?;
-        keys.iter().try_for_each(|key| call.authorize(key, Permission::Write))?;
+        keys.iter().try_for_each(|key| call.authorize(key, Permission::Delete))?;
         drop_dependents(engine, &def.name, witness);
         let mut keyspace = engine.keyspace(Some(call));
         Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key, witness)).count()))
@@ -38,6 +38,7 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
         Witness::Trigger => engine.drop_dependents_on_notice(name),
         // The caller may know of a change that the binlog does not.
         Witness::Client => {
+            engine.outdate_queued_rows();
             engine.cache.drop_dependents(&engine.stored_name(name.clone()), Reason::Invalidate, |_| true)
         }
     }
@@ -46,6 +47,7 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
 pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     check_primary()?;
     Waker::wake();
+    engine.outdate_queued_rows();
     if call.arguments[1] == b"*" {
         engine.cache.ids().into_iter().for_each(|table| flush_table(engine, table));
         return Ok(Reply::Ok);

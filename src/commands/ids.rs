@@ -1,4 +1,4 @@
-//! Turns a call's id arguments into keys. The table's key length says where one id ends.
+//! Reads a call's ids, as keys, and its lists of columns. The table's key length says where one id ends.
 
 use crate::error::{Code, Error, Result, shown};
 use crate::model::{Key, TableDef};
@@ -6,11 +6,31 @@ use crate::model::{Key, TableDef};
 const MOST_IDS: usize = 10_000;
 /// MySQL allows no more columns in a key.
 const MOST_PARTS: usize = 32;
+/// Nor more in a table.
+const MOST_COLUMNS: usize = 4096;
 
 /// One id, and the arguments after it.
 pub fn first<'a>(def: &TableDef, arguments: &'a [&'a [u8]]) -> Result<(Key, &'a [&'a [u8]])> {
     let (id, rest) = arguments.split_at_checked(def.key.len()).ok_or_else(|| incomplete(def))?;
     Ok((def.key_of(id)?, rest))
+}
+
+/// One id, with nothing after it.
+pub fn only(def: &TableDef, arguments: &[&[u8]]) -> Result<Key> {
+    match first(def, arguments)? {
+        (key, []) => Ok(key),
+        (_, [extra, ..]) => Err(Code::Err.because(format!("unexpected {} after the id", shown(extra)))),
+    }
+}
+
+/// Takes the count after `option`, and that many groups of `width` arguments.
+pub fn counted<'a>(arguments: &mut &'a [&'a [u8]], width: usize, option: &str, what: &str) -> Result<&'a [&'a [u8]]> {
+    let count = arguments.split_off_first().and_then(|count| str::from_utf8(count).ok()?.parse::<usize>().ok());
+    let groups =
+        count.filter(|count| (1..=MOST_COLUMNS).contains(count)).and_then(|count| arguments.split_off(..count * width));
+    groups.ok_or_else(|| {
+        Code::Err.because(format!("{option} takes a count from 1 to {MOST_COLUMNS}, then that many {what}"))
+    })
 }
 
 pub fn all(def: &TableDef, arguments: &[&[u8]]) -> Result<Vec<Key>> {

@@ -7,6 +7,7 @@ mod query;
 mod read;
 mod status;
 mod warm;
+mod write;
 
 pub use status::overview;
 
@@ -40,6 +41,10 @@ const NO_ROW: Command = Command {
     arguments: &[],
     ..ONE_ROW
 };
+const WRITE: Command = Command { flags: "write deny-oom", categories: "write hash", ..ONE_ROW };
+const VALUES: Argument = Optional(&Clause("FIELDS", &[Integer("numcolumns"), Repeated(&Text("column value"))]));
+const NULLS: Argument = Optional(&Clause("NULLS", &[Integer("numnulls"), Repeated(&Text("null-column"))]));
+const UPSERT: Argument = Optional(&Flag("UPSERT"));
 const ALL_SHARDS: &str = "request_policy:all_shards response_policy:all_succeeded";
 
 /// Evictions are not flagged `write`: Redis would hold them through a write pause, while reads carry on.
@@ -80,6 +85,47 @@ pub static ALL: &[(Command, Handler)] = &[
             ..ONE_ROW
         },
         query::query,
+    ),
+    (
+        Command {
+            name: "mycache.insert",
+            summary: "Inserts a row into MySQL, and returns its id",
+            arity: -2,
+            routing: Routing::None,
+            arguments: &[TABLE, VALUES, NULLS],
+            ..WRITE
+        },
+        write::insert,
+    ),
+    (
+        Command {
+            name: "mycache.update",
+            summary: "Sets columns of a row in MySQL",
+            arguments: &[TABLE, IDS, VALUES, NULLS, UPSERT],
+            ..WRITE
+        },
+        write::update,
+    ),
+    (
+        Command {
+            name: "mycache.incrby",
+            summary: "Adds to a column of a row in MySQL, and returns the new value",
+            arity: -5,
+            arguments: &[TABLE, IDS, Text("column"), Text("amount"), UPSERT],
+            ..WRITE
+        },
+        write::increment,
+    ),
+    (Command { name: "mycache.deleterow", summary: "Deletes a row in MySQL", ..WRITE }, write::delete),
+    (
+        Command {
+            name: "mycache.drain",
+            summary: "Waits until the writes that are queued so far have been applied or set aside",
+            categories: "write blocking",
+            tips: ALL_SHARDS,
+            ..NO_ROW
+        },
+        write::drain,
     ),
     (
         Command {
@@ -183,9 +229,8 @@ pub static ALL: &[(Command, Handler)] = &[
     ),
 ];
 
-pub fn handler(name: &[u8]) -> Handler {
-    let found = ALL.iter().find(|(command, _)| command.name.as_bytes().eq_ignore_ascii_case(name));
-    found.map_or(help, |&(_, handler)| handler)
+pub fn find(name: &[u8]) -> Option<&'static (Command, Handler)> {
+    ALL.iter().find(|(command, _)| command.name.as_bytes().eq_ignore_ascii_case(name))
 }
 
 fn help(_: &mut Engine, _: &Call) -> Result<Reply, Halt> {

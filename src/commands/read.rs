@@ -7,9 +7,6 @@ use crate::host::Permission;
 use crate::model::TableDef;
 use crate::reply::Reply;
 
-/// MySQL allows no more columns in a table.
-const MOST_FIELDS: usize = 4096;
-
 pub fn get(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     engine.on_table(call, |engine, table, def| {
         let (key, options) = ids::first(def, &call.arguments[2..])?;
@@ -18,7 +15,7 @@ pub fn get(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     })
 }
 
-fn parse_options(def: &TableDef, mut options: &[&[u8]]) -> Result<(View, bool)> {
+fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(View, bool)> {
     let (mut columns, mut is_json, mut wants_fresh) = (None, false, false);
     while let Some(word) = options.split_off_first() {
         if word.eq_ignore_ascii_case(b"JSON") {
@@ -26,12 +23,8 @@ fn parse_options(def: &TableDef, mut options: &[&[u8]]) -> Result<(View, bool)> 
         } else if word.eq_ignore_ascii_case(b"FRESH") {
             wants_fresh = true;
         } else if word.eq_ignore_ascii_case(b"FIELDS") && columns.is_none() {
-            let count = options.split_off_first().and_then(|count| str::from_utf8(count).ok()?.parse().ok());
-            let names =
-                count.filter(|count| (1..=MOST_FIELDS).contains(count)).and_then(|count| options.split_off(..count));
-            let usage =
-                || Code::Err.because(format!("FIELDS takes a count from 1 to {MOST_FIELDS}, then that many columns"));
-            columns = Some(names.ok_or_else(usage)?.iter().map(|name| def.column(name)).collect::<Result<_>>()?);
+            let names = ids::counted(&mut options, 1, "FIELDS", "columns")?;
+            columns = Some(names.iter().map(|name| def.column(name)).collect::<Result<_>>()?);
         } else {
             let (word, key) = (shown(word), def.key_names().join(", "));
             return Err(
@@ -64,10 +57,7 @@ fn get_many(engine: &mut Engine, call: &Call, view: View) -> Result<Reply, Halt>
 
 pub fn key(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     engine.on_table(call, |engine, table, def| {
-        let (key, rest) = ids::first(def, &call.arguments[2..])?;
-        if let Some(extra) = rest.first() {
-            return Err(Code::Err.because(format!("unexpected {} after the id", shown(extra))).into());
-        }
+        let key = ids::only(def, &call.arguments[2..])?;
         if !def.is_collated() {
             call.authorize(&key, Permission::Read)?;
             return Ok(Reply::Bulk(key.to_vec()));

@@ -49,7 +49,9 @@ pub fn overview(engine: &Engine) -> Fields {
         _ if location.is_none() => "unconfigured",
         None => "starting",
         Some(false) => "down",
-        Some(true) if is_behind || has_unwatched || !coverage.is_watched() => "degraded",
+        Some(true) if is_behind || engine.behind.error.is_some() || has_unwatched || !coverage.is_watched() => {
+            "degraded"
+        }
         Some(true) => "ok",
     };
     let last_error = engine.health.last_error.as_ref().map(Error::to_string);
@@ -73,6 +75,7 @@ pub fn overview(engine: &Engine) -> Fields {
         ("sweeping", Reply::count(engine.is_sweeping())),
     ]);
     fields.push(("reloading", Reply::count(cache.tables().map(|(_, table)| table.reloading()).sum::<usize>())));
+    fields.extend(of_queue(engine));
     fields.extend(of_warm_ups(engine, engine.warm_ups()));
     fields.extend(of_stats(&cache.total_stats()));
     fields.push(("last_error", last_error.map_or(Reply::Nil, Reply::text)));
@@ -95,12 +98,27 @@ fn of_table(engine: &Engine, id: TableId, table: &Table) -> Fields {
     };
     fields.extend([
         ("on_change", Reply::text(on_change)),
+        ("write", Reply::text(table.def.policy.write.to_string())),
         ("queued_ids", Reply::count(table.queued())),
         ("reloading", Reply::count(table.reloading())),
     ]);
     fields.extend(of_warm_ups(engine, engine.warm_ups().filter(|(table, _)| *table == Some(id))));
     fields.extend(of_stats(&table.stats));
     fields
+}
+
+fn of_queue(engine: &Engine) -> Fields {
+    let (behind, (stream, dead_letters)) = (&engine.behind, engine.dead_letters().unzip());
+    let oldest = behind.queue.entries().next().map(|entry| engine.cache.now().since(entry.accepted));
+    vec![
+        ("queued_writes", Reply::count(behind.queue.len())),
+        ("queue_age_ms", Reply::count(oldest.unwrap_or_default().as_millis())),
+        ("queue_error", behind.error.as_ref().map_or(Reply::Nil, |error| Reply::text(error.to_string()))),
+        ("writes_applied", Reply::count(behind.applied)),
+        ("writes_rejected", Reply::count(behind.rejected)),
+        ("dead_letters", Reply::count(dead_letters.unwrap_or(0))),
+        ("dead_letter_stream", stream.map_or(Reply::Nil, |key| Reply::Bulk(key.to_vec()))),
+    ]
 }
 
 fn of_query(engine: &Engine, query: &Table) -> Fields {

@@ -4,21 +4,23 @@
 //! from its arguments, under a new id that leaves its old tickets void.
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
 use foldhash::HashMap;
 
 use super::Engine;
 use super::reads::Read;
+use super::writes::Through;
 use crate::cache::Tick;
 use crate::error::{Code, Error};
-use crate::host::{Blocked, Client, Permission, User, Waker};
-use crate::model::TableName;
+use crate::host::{Blocked, Client, Permission, Routing, User, Waker};
+use crate::model::{Key, Row, TableId, TableName};
 use crate::reply::Reply;
 use crate::source::Session;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
 const MOST_UNATTENDED: usize = 20_000;
-/// SYNC, HOOKS and RELOAD may take this many times `timeout-ms`.
+/// SYNC, DRAIN, HOOKS and RELOAD may take this many times `timeout-ms`.
 const PATIENCE: u32 = 10;
 const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
     a missing row is being fetched, so a retry will find it";
@@ -41,12 +43,22 @@ pub struct Call<'a> {
     pub client: Option<&'a Client>,
     pub(super) user: &'a User,
     pub(super) arrived: Tick,
+    /// The row that a write was waiting for.
+    pub(super) fetched: Option<&'a Fetched>,
+    routing: Routing,
     may_block: bool,
 }
+
+pub(super) type Fetched = (TableId, Option<Rc<(Key, Row)>>);
 
 impl Call<'_> {
     pub fn may_block(&self) -> bool {
         self.may_block
+    }
+
+    /// The argument that a cluster took for the call's key.
+    pub fn routed_by(&self) -> Option<&[u8]> {
+        self.arguments.get(self.routing.position()?).copied()
     }
 
     pub fn without_blocking(&self) -> Self {
@@ -70,6 +82,11 @@ pub enum Halt {
     /// Runs again at the next tick.
     Later,
     Job(Job),
+    Write(Box<Through>),
+    /// Runs again when a batch of queued writes has been applied, or their rows have been read anew.
+    QueueTurn,
+    /// Runs again when a batch has been applied, with more patience.
+    Drain,
 }
 
 impl From<Error> for Halt {
@@ -87,6 +104,12 @@ pub(super) struct Waiting {
     arrived: Tick,
     pub deadline: Tick,
     pub read: Option<Box<Read>>,
+    routing: Routing,
+    pub fetched: Option<Fetched>,
+    /// Its write has been sent to MySQL, so it must never be run again.
+    pub is_writing: bool,
+    /// It has been run again after a failure.
+    pub has_failed: bool,
 }
 
 impl Waiting {
@@ -141,13 +164,19 @@ impl Calls {
 
     pub fn retry_all(&mut self) {
         self.syncs.clear();
+        for (_, call) in self.waiting.extract_if(|_, call| call.is_writing) {
+            call.answer(Reply::Error(Code::MysqlDown.because("the module has reconnected").of_unknown_outcome()));
+        }
         self.to_retry.extend(self.waiting.keys());
     }
 
-    pub fn finish_syncs(&mut self, answered: u64) {
+    /// Returns whether there were any.
+    pub fn finish_syncs(&mut self, answered: u64) -> bool {
+        let before = self.syncs.len();
         while let Some((_, id)) = self.syncs.pop_front_if(|(request, _)| *request <= answered) {
             self.finish(id, Reply::Ok);
         }
+        self.syncs.len() < before
     }
 
     pub fn retry_syncs(&mut self) {
@@ -162,12 +191,20 @@ impl Calls {
 
 impl Engine {
     /// Returns the reply, unless the client now waits for it.
-    pub fn run(&mut self, client: &Client, arguments: &[&[u8]], handler: Handler) -> Option<Reply> {
+    pub fn run(&mut self, client: &Client, arguments: &[&[u8]], routing: Routing, handler: Handler) -> Option<Reply> {
         self.start();
         let (user, arrived) = (client.user(), self.cache.now());
         let halt = match handler(
             self,
-            &Call { arguments, client: Some(client), user: &user, arrived, may_block: client.may_block() },
+            &Call {
+                arguments,
+                client: Some(client),
+                user: &user,
+                arrived,
+                fetched: None,
+                routing,
+                may_block: client.may_block(),
+            },
         ) {
             Ok(reply) => {
                 self.schedule_reloads();
@@ -180,8 +217,26 @@ impl Engine {
         let blocked = client.may_block().then(|| client.block());
         if blocked.is_some() || self.calls.len() < MOST_UNATTENDED {
             let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-            self.park(Waiting { blocked, handler, arguments, user, arrived, deadline, read: None }, halt);
-            if !self.cache.expects_more_misses() {
+            let (read, fetched, is_writing, has_failed) = Default::default();
+            self.park(
+                Waiting {
+                    blocked,
+                    handler,
+                    arguments,
+                    user,
+                    arrived,
+                    deadline,
+                    read,
+                    routing,
+                    fetched,
+                    is_writing,
+                    has_failed,
+                },
+                halt,
+            );
+            if self.writes.expects_more() {
+                Waker::wake();
+            } else if !self.cache.expects_more_misses() {
                 self.dispatch();
             } else if self.cache.has_free_lane() {
                 Waker::wake();
@@ -193,7 +248,7 @@ impl Engine {
     fn park(&mut self, mut call: Waiting, halt: Halt) {
         self.calls.last_id += 1;
         let id = self.calls.last_id;
-        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Later | Halt::Job(_)) {
+        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Later | Halt::Job(_) | Halt::Drain) {
             if call.blocked.is_none() {
                 return;
             }
@@ -206,6 +261,9 @@ impl Engine {
             Halt::Later => self.calls.postponed.push(id),
             Halt::HookProbe => self.hooks.await_probe([id]),
             Halt::Job(job) => self.calls.jobs.push_back((id, job)),
+            Halt::Write(through) => self.writes.push(*through, id),
+            Halt::QueueTurn => self.behind.await_turn(id),
+            Halt::Drain => self.behind.await_drain(id),
             Halt::Read(read) => {
                 self.want_rows(&read, id, call.deadline);
                 call.read = Some(read);
@@ -236,7 +294,15 @@ impl Engine {
             let arguments: Vec<&[u8]> = call.arguments.iter().map(|argument| &**argument).collect();
             match (call.handler)(
                 self,
-                &Call { arguments: &arguments, client: None, user: &call.user, arrived: call.arrived, may_block: true },
+                &Call {
+                    arguments: &arguments,
+                    client: None,
+                    user: &call.user,
+                    arrived: call.arrived,
+                    fetched: call.fetched.as_ref(),
+                    routing: call.routing,
+                    may_block: true,
+                },
             ) {
                 Ok(reply) => call.answer(reply),
                 Err(halt) => self.park(call, halt),
@@ -256,11 +322,11 @@ impl Engine {
             }
         }
         let late = self.calls.waiting.iter().filter(|(_, call)| call.deadline <= now);
-        for (id, waited) in late.map(|(&id, call)| (id, call.deadline.since(call.arrived))).collect::<Vec<_>>() {
-            self.fail_call(
-                id,
-                Code::MysqlTimeout.because(format!("MySQL gave no answer within {} ms", waited.as_millis())),
-            );
-        }
+        let late = late.map(|(&id, call)| {
+            let waited = call.deadline.since(call.arrived).as_millis();
+            let error = Code::MysqlTimeout.because(format!("MySQL gave no answer within {waited} ms"));
+            (id, if call.is_writing { error.of_unknown_outcome() } else { error })
+        });
+        late.collect::<Vec<_>>().into_iter().for_each(|(id, error)| self.fail_call(id, error));
     }
 }

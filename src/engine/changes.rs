@@ -46,7 +46,10 @@ impl Engine {
             Change::Current { as_of, request } => {
                 self.cache.binlog_current = self.cache.binlog_current.max(as_of);
                 self.health.record_feed(None);
-                self.calls.finish_syncs(request);
+                self.settle_writes(request);
+                if self.calls.finish_syncs(request) {
+                    self.outdate_queued_rows();
+                }
             }
         }
         true
@@ -73,6 +76,7 @@ impl Engine {
             return Err(Halt::HookProbe);
         }
         self.cache.drop_unwatched();
+        self.outdate_queued_rows();
         self.sweep_now();
         match self.feed().filter(|_| self.visibility.is_some()) {
             Some(feed) => Err(Halt::Sync(feed.request_probe())),

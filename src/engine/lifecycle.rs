@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Backend, Calls, ENGINE, Engine, Health, Hooks, Loads, Plugins, Sweeper, Warming};
+use super::{Backend, Behind, Calls, ENGINE, Engine, Health, Hooks, Loads, Plugins, Sweeper, Warming, Writes};
 use crate::cache::{BinlogState, Cache, Reason, Tick};
 use crate::catalog::Catalog;
-use crate::host::{self, Keyspace, Server, ServerEvent, Waker};
+use crate::host::{self, Keyspace, Server, ServerEvent, Slots, Waker};
 use crate::model::{Mark, key};
 use crate::settings::Settings;
 use crate::source::Workers;
@@ -35,6 +35,9 @@ impl Engine {
             residents_loaded: Tick::default(),
             reload_timer: None,
             sweeper: Sweeper::default(),
+            writes: Writes::default(),
+            behind: Behind::default(),
+            slots: Slots::default(),
             tidied: Tick::default(),
         }));
         host::set_timer(Duration::ZERO, Self::on_tick);
@@ -43,6 +46,14 @@ impl Engine {
 
     pub fn configure(&mut self, new: Settings) -> Result<(), String> {
         let catalog = check(&new, (new.catalog == self.settings.catalog).then_some(&self.catalog))?;
+        let database = |settings: &Settings| settings.access.address.as_ref().map(|address| address.database.clone());
+        let moves_checkpoints = database(&new).zip(database(&self.settings)).is_some_and(|(new, old)| new != old);
+        if self.behind.queue.len() > 0 && (new.place != self.settings.place || moves_checkpoints) {
+            return Err(
+                "the prefix, the db and the URL's database cannot change while writes are queued; run MYCACHE.DRAIN"
+                    .into(),
+            );
+        }
         let old = std::mem::replace(&mut self.settings, new);
         let new = &self.settings;
         self.cache.rules = new.rules.clone();
@@ -82,6 +93,14 @@ impl Engine {
         self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
         self.cache.request_sweep();
         (self.loads, self.hooks, self.warming) = Default::default();
+        self.settle_writes(u64::MAX);
+        (self.writes, self.slots) = (Writes::default(), Slots::now());
+        if Server::now().is_replica() {
+            // The streams are the new primary's to apply.
+            self.behind = Behind::default();
+        }
+        self.behind.forget_jobs();
+        self.reread_streams(None);
         self.preload(|_| true);
         self.calls.retry_all();
         Waker::wake();
@@ -100,10 +119,17 @@ impl Engine {
             _ if !self.is_started => return,
             ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
             ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => return,
-            ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => self.cache.ids(),
+            ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => {
+                self.reread_streams(None);
+                self.outdate_queued_rows();
+                self.cache.ids()
+            }
             // A replica trusts no entry, and gets its primary's batches of fills this way.
             ServerEvent::KeyArrived(_) if Server::now().is_replica() => return,
             ServerEvent::KeyArrived(key) => {
+                if let Some(slot) = self.is_queue_key(key) {
+                    return self.reread_streams(Some(slot));
+                }
                 let Some(stem) = key::stem_of(&self.settings.place.prefix, key) else { return };
                 self.cache.owner_of(stem).into_iter().collect()
             }

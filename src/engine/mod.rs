@@ -15,6 +15,7 @@ mod sweeper;
 mod tables;
 mod view;
 mod warming;
+mod writes;
 
 use std::sync::Arc;
 
@@ -30,10 +31,12 @@ use self::tables::Loads;
 pub use self::view::View;
 use self::warming::Warming;
 pub use self::warming::{Pace, Stage, WarmUp};
+use self::writes::{Behind, Writes};
 use crate::cache::{Cache, Reason, Tick};
 use crate::catalog::Catalog;
 use crate::feed::Visibility;
-use crate::host::{Gil, Keyspace, Server};
+use crate::host::{Gil, Keyspace, Server, Slots};
+use crate::model::Key;
 use crate::settings::Settings;
 use crate::source::Workers;
 
@@ -64,6 +67,9 @@ pub struct Engine {
     /// When the timer for reloads will fire, if one is set.
     reload_timer: Option<Tick>,
     sweeper: Sweeper,
+    writes: Writes,
+    pub behind: Behind,
+    slots: Slots,
     tidied: Tick,
 }
 
@@ -82,9 +88,22 @@ impl Engine {
 
     /// The keyspace as `call` may touch it, or as background work may.
     pub fn keyspace(&self, call: Option<&Call>) -> Keyspace {
-        let running = call.and_then(|call| Some((call.client?.server(), call.arguments.get(2).copied())));
+        let running = call.and_then(|call| Some((call.client?.server(), call.routed_by())));
         let (server, routed_by) = running.unwrap_or_else(|| (Server::now(), None));
         Keyspace::open(server, self.settings.place.db, routed_by).expect("the database was checked when it was set")
+    }
+
+    /// A key of the module's own. In a cluster it is in this slot.
+    fn own_key(&self, name: &str, slot: u16) -> Key {
+        let mut key = Key::from_slice(self.settings.place.prefix.as_bytes());
+        [":@", name].iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
+        if Server::now().is_cluster() {
+            let mut digits = itoa::Buffer::new();
+            ["{", digits.format(crate::host::tag_of(slot)), "}"]
+                .iter()
+                .for_each(|part| key.extend_from_slice(part.as_bytes()));
+        }
+        key
     }
 
     pub fn waiting_calls(&self) -> usize {

@@ -29,6 +29,9 @@ impl Engine {
             self.feed().into_iter().for_each(|feed| feed.watchlist.remove(id, &def));
             self.residents_loaded = Tick::default();
         }
+        self.adopt_streams();
+        self.finish_applied_batch();
+        self.settle_writes(0);
         self.retry_calls();
         self.tend_warm_ups();
         self.load_residents();
@@ -50,6 +53,9 @@ impl Engine {
             && (self.start_hook_probe()
                 || self.start_load()
                 || self.start_job()
+                || self.start_writes()
+                || self.start_refresh()
+                || self.start_applying()
                 || self.start_batch()
                 || self.start_range())
         {}
@@ -84,6 +90,7 @@ impl Engine {
         if Tick::now().since(self.tidied) >= IDLE_TICK / 2 {
             self.tidied = Tick::now();
             self.cache.tidy();
+            self.behind.queue.tidy(self.tidied);
             self.cache.prune_indexes(&mut self.keyspace(None), RESULTS_CHECKED_PER_TIDY);
             let dropped = self.cache.take_dropped_indexes();
             if !dropped.is_empty() {

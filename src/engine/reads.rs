@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::writes::check_routing;
 use super::{Call, Engine, Halt, View};
 use crate::cache::{Answer, Batch, Cache, Fetched, Found, Tick, Ticket, Tolerance};
 use crate::error::{Error, Result};
 use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
-use crate::model::{Key, TableDef, TableId};
+use crate::model::{Key, TableDef, TableId, WriteMode};
 use crate::reply::Reply;
 use crate::source::{Session, locks, results, rows, schema};
 
@@ -99,7 +100,14 @@ impl Engine {
         let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound };
         let (mut slots, mut missing) = (Vec::new(), 0);
         for key in keys {
-            match request.look_up(&mut self.cache, &keyspace, &reader, key)? {
+            let queued = self.queued_row(call, request.table, &request.def, key, request.wants_fresh)?;
+            let reply = match queued.map(|base| base.row) {
+                Some(row) => {
+                    Some(row.map_or_else(|| request.view.of_absence(key), |row| request.view.of_row(&request.def, row)))
+                }
+                None => request.look_up(&mut self.cache, &keyspace, &reader, key)?,
+            };
+            match reply {
                 Some(reply) if request.quantity == Quantity::One => return Ok(reply),
                 Some(reply) => slots.push(Slot::Ready(reply)),
                 None => {
@@ -111,6 +119,13 @@ impl Engine {
         let mut read = Read { request, slots, missing };
         read.take_reply()
             .ok_or_else(|| self.cache.check_room(missing).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read))))
+    }
+
+    pub(super) fn fetch_for_write(&self, table: TableId, def: &Arc<TableDef>, key: Key) -> Halt {
+        let request =
+            Request { table, def: def.clone(), view: View::ForWrite, quantity: Quantity::One, wants_fresh: false };
+        let read = Read { request, slots: vec![Slot::Missing(key)], missing: 1 };
+        self.cache.check_room(1).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read)))
     }
 
     pub(super) fn want_rows(&mut self, read: &Read, call: u64, deadline: Tick) {
@@ -164,11 +179,26 @@ impl Engine {
         let Some(call) = self.calls.get_mut(ticket.call) else { return };
         let Some(read) = &mut call.read else { return };
         let Some(Slot::Missing(asked)) = read.slots.get(ticket.slot) else { return };
-        let Request { def, view, .. } = &read.request;
+        let Request { table, def, view, .. } = &read.request;
+        match &answer {
+            Ok(found) if matches!(view, View::ForWrite) => {
+                call.fetched = Some((*table, found.clone()));
+                return self.calls.retry([ticket.call]);
+            }
+            // Now that its spelling is known, the read will find the row's queued writes.
+            Ok(Some(row)) if row.0 != *asked && self.behind.queue.has_writes_for(&row.0) => {
+                return self.calls.retry([ticket.call]);
+            }
+            _ => {}
+        }
         let reply = answer.and_then(|found| match found {
             None => Ok(view.of_absence(asked)),
             Some(row) if row.0 == *asked => Ok(view.of_row(def, row)),
-            Some(row) => call.user.check(&row.0, Permission::Read, None).map(|()| view.of_row(def, row)),
+            Some(row) => {
+                call.user.check(&row.0, Permission::Read, None)?;
+                check_routing(Some(&asked[..]).filter(|_| def.policy.write == WriteMode::Behind), &row.0)?;
+                Ok(view.of_row(def, row))
+            }
         });
         match reply {
             Ok(reply) => read.fill(ticket.slot, reply),
@@ -189,8 +219,10 @@ impl Engine {
     fn stale_reply(&mut self, id: u64) -> Option<Reply> {
         let keyspace = self.keyspace(None);
         let call = self.calls.get_mut(id)?;
-        let (read, reader) =
-            (call.read.as_mut()?, Reader { user: &call.user, client: None, tolerance: Tolerance::Outage });
+        let (read, reader) = (
+            call.read.as_mut().filter(|read| !matches!(read.request.view, View::ForWrite))?,
+            Reader { user: &call.user, client: None, tolerance: Tolerance::Outage },
+        );
         for (slot, key) in read.missing_keys().map(|(slot, key)| (slot, key.clone())).collect::<Vec<_>>() {
             let reply = read.request.look_up(&mut self.cache, &keyspace, &reader, &key).ok()??;
             read.fill(slot, reply);

@@ -16,6 +16,8 @@ pub enum View {
     JsonRows,
     /// Only the row's key.
     Key,
+    /// The row goes to the write that needs it, and to no client.
+    ForWrite,
 }
 
 impl View {
@@ -25,7 +27,7 @@ impl View {
             Self::Json(columns) => Reply::Bulk(json::object(def, &row.1, columns.as_deref())),
             Self::Rows => Reply::Rows(row),
             Self::JsonRows => Reply::Bulk(row.1.get(result_set::JSON).unwrap_or_default().to_vec()),
-            Self::Key => Reply::Bulk(row.0.to_vec()),
+            Self::Key | Self::ForWrite => Reply::Bulk(row.0.to_vec()),
         }
     }
 

@@ -12,7 +12,8 @@ use crate::error::{Code, Result, shown};
 #[derive(Clone, Copy)]
 pub enum Permission {
     Read,
-    Write,
+    Update,
+    Delete,
 }
 
 /// An ACL user, by name, so that it stays valid while its client is blocked. A caller that is another module has none.
@@ -38,7 +39,8 @@ impl User {
         let name = self.0.as_ref().ok_or_else(refusal)?;
         let flags = match permission {
             Permission::Read => raw::REDISMODULE_CMD_KEY_ACCESS,
-            Permission::Write => raw::REDISMODULE_CMD_KEY_DELETE,
+            Permission::Update => raw::REDISMODULE_CMD_KEY_UPDATE,
+            Permission::Delete => raw::REDISMODULE_CMD_KEY_DELETE,
         };
         let key = Str::new(key);
         // SAFETY: the user handle is checked for null and freed before anything else can change the ACL.

@@ -25,12 +25,25 @@ pub struct Command {
     pub arguments: &'static [Argument],
 }
 
-/// Which arguments a cluster routes by. They are ids, not keys, so the ACL does not match them.
+/// Which arguments a cluster routes by. Ids are not keys, so the ACL does not match them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Routing {
     None,
     FirstId,
     AllIds,
+    /// The first argument is a real key.
+    Key,
+}
+
+impl Routing {
+    /// The index of the first argument that counts.
+    pub fn position(self) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::FirstId | Self::AllIds => Some(2),
+            Self::Key => Some(1),
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -80,9 +93,14 @@ impl Command {
         unsafe {
             let mut key_specs: [RedisModuleCommandKeySpec; 2] = std::mem::zeroed();
             let spec = &mut key_specs[0];
-            spec.flags = u64::from(raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_NOT_KEY);
+            let use_ = if self.routing == Routing::Key {
+                raw::REDISMODULE_CMD_KEY_ACCESS
+            } else {
+                raw::REDISMODULE_CMD_KEY_NOT_KEY
+            };
+            spec.flags = u64::from(raw::REDISMODULE_CMD_KEY_RO | use_);
             spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
-            spec.bs.index.pos = 2;
+            spec.bs.index.pos = self.routing.position().unwrap_or(0) as c_int;
             spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
             spec.fk.range.lastkey = if self.routing == Routing::AllIds { -1 } else { 0 };
             spec.fk.range.keystep = 1;

@@ -9,7 +9,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleStrin
 
 use super::server::context;
 use super::string::bytes;
-use super::{Gil, Memos, Module, OK};
+use super::{Gil, Memos, Module, OK, Server};
 
 static IS_WAKING: AtomicBool = AtomicBool::new(false);
 static ON_WAKE: Gil<fn()> = Gil::empty();
@@ -66,6 +66,7 @@ pub(super) unsafe fn subscribe<M: Module>(ctx: *mut RedisModuleCtx) {
         raw::REDISMODULE_EVENT_FLUSHDB,
         raw::REDISMODULE_EVENT_LOADING,
         raw::REDISMODULE_EVENT_SWAPDB,
+        raw::REDISMODULE_EVENT_CONFIG,
     ];
     // These two classes cover every way that a key can come to hold a different hash.
     let classes = raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_HASH;
@@ -84,6 +85,9 @@ pub(super) unsafe fn subscribe<M: Module>(ctx: *mut RedisModuleCtx) {
 
 extern "C" fn on_server_event<M: Module>(_: *mut RedisModuleCtx, event: RedisModuleEvent, _: u64, data: *mut c_void) {
     crate::contain(|| {
+        if event.id == raw::REDISMODULE_EVENT_CONFIG {
+            return Server::forget_config();
+        }
         Memos::reset();
         M::notice(match event.id {
             raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED => ServerEvent::RoleChanged,

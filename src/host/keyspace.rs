@@ -1,24 +1,21 @@
 //! Entries as Redis hashes. Every write passes the gate here, then is notified and replicated like a client's.
 
-use std::cell::OnceCell;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use crc::{CRC_16_XMODEM, Crc};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleScanCursor, RedisModuleString};
 use smallvec::SmallVec;
 
 use super::server::context;
 use super::string::{Str, bytes};
-use super::{Form, Memos, OK, Server, dump};
+use super::{Form, Memos, OK, Server, dump, slot};
 use crate::cache::{Removal, Stamp, Store};
 use crate::model::{Key, Row, STAMP_FIELD, TableDef};
 use crate::reply::Reply;
 
 /// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
 pub const UNEVICTABLE_SHARE: f32 = 0.8;
-static SLOT_CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
 const BULK_ROWS: usize = 8;
 const END: *mut RedisModuleString = null_mut();
 
@@ -29,7 +26,6 @@ pub struct Keyspace {
     only_slot: Option<u16>,
     /// The stem of the table last written, and its field names, which all rows of a batch share.
     field_names: (Key, Vec<Str>),
-    evicts_any_key: OnceCell<bool>,
     is_bulk: bool,
 }
 
@@ -38,7 +34,7 @@ pub enum Entry {
     Ready(Reply),
 }
 
-struct Open(*mut RedisModuleKey);
+pub(super) struct Open(pub *mut RedisModuleKey);
 
 impl Open {
     fn new(name: &Str, mode: u32) -> Option<Self> {
@@ -48,11 +44,11 @@ impl Open {
     }
 
     /// Unlike a read, this counts as neither a keyspace hit nor a miss.
-    fn for_writing(name: &Str) -> Option<Self> {
+    pub fn for_writing(name: &Str) -> Option<Self> {
         Self::new(name, raw::REDISMODULE_WRITE | raw::REDISMODULE_OPEN_KEY_NOTOUCH)
     }
 
-    fn is(&self, kind: isize) -> bool {
+    pub fn is(&self, kind: isize) -> bool {
         // SAFETY: the key is open.
         unsafe { api!(RedisModule_KeyType(self.0)) as isize == kind }
     }
@@ -100,7 +96,6 @@ impl Keyspace {
             server,
             only_slot: routed_by.filter(|_| server.is_cluster()).map(slot),
             field_names: Default::default(),
-            evicts_any_key: OnceCell::new(),
             is_bulk: false,
         })
     }
@@ -143,10 +138,7 @@ impl Keyspace {
     /// Redis never refuses a module's write, so the module holds back by itself.
     fn has_room(&self, expires: bool) -> bool {
         let used = self.server.memory_used();
-        let is_evictable = || {
-            self.server.evicts_keys_that_expire()
-                && (expires || *self.evicts_any_key.get_or_init(|| self.server.evicts_any_key()))
-        };
+        let is_evictable = || self.server.evicts_keys_that_expire() && (expires || self.server.evicts_any_key());
         // An evicting Redis is a little over its limit all the time.
         used < UNEVICTABLE_SHARE || (used < 1.05 && is_evictable())
     }
@@ -192,10 +184,11 @@ impl Keyspace {
     }
 
     /// Whether this node may create the key. Redis refuses a module's call for any slot that it does not own outright.
-    fn owns(&self, name: &Str) -> bool {
+    pub fn owns(&self, key: &[u8]) -> bool {
         // SAFETY: the format matches the arguments, and the reply is freed.
         !self.server.is_cluster()
             || unsafe {
+                let name = Str::new(key);
                 let reply = api!(RedisModule_Call(context(), c"TYPE".as_ptr(), c"s".as_ptr(), name.raw()));
                 (!reply.is_null()).then(|| api!(RedisModule_FreeCallReply(reply))).is_some()
             }
@@ -209,7 +202,7 @@ impl Store for Keyspace {
 
     fn put(&mut self, def: &TableDef, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool {
         let name = Str::new(key);
-        if !(self.server.takes_writes() && self.has_room(life.is_some()) && self.reaches(key) && self.owns(&name)) {
+        if !(self.server.takes_writes() && self.has_room(life.is_some()) && self.reaches(key) && self.owns(key)) {
             return false;
         }
         let mut digits = itoa::Buffer::new();
@@ -258,7 +251,7 @@ fn restore(def: &TableDef, name: &Str, row: &Row, stamp: &[u8], expiry: Option<i
 }
 
 /// Deletes a key that is open for writing. Returns whether it existed.
-fn unlink(key: &Open, name: &Str) -> bool {
+pub(super) fn unlink(key: &Open, name: &Str) -> bool {
     let exists = !key.is(raw::REDISMODULE_KEYTYPE_EMPTY);
     if exists {
         // SAFETY: the key is open for writing, and the format matches the arguments.
@@ -271,18 +264,12 @@ fn unlink(key: &Open, name: &Str) -> bool {
 }
 
 /// Tells WATCH, client-side caches and keyspace subscribers, the module's own among them.
-fn announce(name: &Str, class: c_int, event: &CStr) {
+pub(super) fn announce(name: &Str, class: c_int, event: &CStr) {
     // SAFETY: the context and the name are valid.
     unsafe {
         api!(RedisModule_SignalModifiedKey(context(), name.raw()));
         api!(RedisModule_NotifyKeyspaceEvent(context(), class, event.as_ptr(), name.raw()));
     }
-}
-
-fn slot(key: &[u8]) -> u16 {
-    let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
-    let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
-    SLOT_CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16384
 }
 
 struct FieldScan<'a> {

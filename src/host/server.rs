@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
+static EVICTS_ANY_KEY: Gil<bool> = Gil::empty();
 static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
 
 /// The module's detached context, which is never freed.
@@ -63,7 +64,11 @@ impl Server {
         self.has(raw::REDISMODULE_CTX_FLAGS_SLAVE)
     }
 
-    pub(super) fn is_cluster(self) -> bool {
+    pub fn has_aof(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_AOF)
+    }
+
+    pub fn is_cluster(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
 
@@ -87,8 +92,20 @@ impl Server {
         self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
 
+    pub fn evicts_any_key(self) -> bool {
+        EVICTS_ANY_KEY.with(|known| *known).unwrap_or_else(|| {
+            let evicts = Self::ask_eviction_policy();
+            EVICTS_ANY_KEY.replace(Some(evicts));
+            evicts
+        })
+    }
+
+    pub(super) fn forget_config() {
+        EVICTS_ANY_KEY.replace(None);
+    }
+
     /// Slow, since Redis has to render a section of INFO.
-    pub(super) fn evicts_any_key(self) -> bool {
+    fn ask_eviction_policy() -> bool {
         // SAFETY: the field is null or a C string inside `info`, which is freed after its last use.
         unsafe {
             let info = api!(RedisModule_GetServerInfo(context(), c"memory".as_ptr()));

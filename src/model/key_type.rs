@@ -76,6 +76,10 @@ impl Collation {
 }
 
 impl KeyType {
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Integer { .. } | Self::Decimal { .. } | Self::Float | Self::Double)
+    }
+
     /// The value's one spelling, or `None` if `text` is no value of this type. Text keeps its spelling,
     /// since only MySQL knows which spellings a collation takes as equal.
     pub fn canonical<'a>(&self, text: &'a [u8]) -> Option<Cow<'a, [u8]>> {

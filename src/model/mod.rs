@@ -1,5 +1,6 @@
 //! The vocabulary that every layer shares: names, table definitions, keys and rows.
 
+mod column_rule;
 pub mod json;
 pub mod key;
 mod key_type;
@@ -10,14 +11,17 @@ pub mod result_set;
 mod row;
 mod table;
 mod temporal;
+mod write;
 
+pub use column_rule::{ColumnRule, Omitted};
 pub use key::Key;
 pub use key_type::{Collation, KeyType, TextType};
 pub use name::{Scope, TableName};
-pub use policy::{OnChange, Policy};
+pub use policy::{IdOwner, OnChange, Policy, WriteMode};
 pub use query::{Dependency, QueryDef, Tag, Template, Term};
 pub use row::Row;
 pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
+pub use write::{Action, Change, Field, IfMissing, Value, Write};
 
 /// One load of a table's or a query's definition. A table that is loaded again gets a new id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -14,6 +14,27 @@ pub struct Policy {
     pub never_locks: bool,
     pub on_change: OnChange,
     pub exclude: Vec<String>,
+    pub write: WriteMode,
+    pub id_owner: IdOwner,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum WriteMode {
+    #[default]
+    Off,
+    Through,
+    Behind,
+}
+
+/// Who hands out the ids of new rows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum IdOwner {
+    #[default]
+    Mysql,
+    Redis,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, strum::Display)]

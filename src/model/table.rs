@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Key, KeyType, Policy, QueryDef, TableName, key};
+use super::{ColumnRule, Key, KeyType, Omitted, Policy, QueryDef, TableName, key};
 use crate::error::{Code, Result, shown};
 
 /// The hash field that holds an entry's bookkeeping.
@@ -35,6 +35,10 @@ pub struct TableDef {
     pub cascades: Vec<Cascade>,
     /// A table whose foreign keys could reach this one, but which the account may not inspect.
     pub hidden: Option<TableName>,
+    /// One for each of `columns`.
+    pub rules: Vec<ColumnRule>,
+    /// Why writes to a write-behind table cannot be queued, and the fix.
+    pub queue_obstacle: Option<String>,
     /// Set if this is a query, whose "rows" are its results. The facts above then sum up the tables that it reads.
     pub query: Option<Arc<QueryDef>>,
 }
@@ -112,6 +116,14 @@ impl TableDef {
         exact.or_else(folded).ok_or_else(|| {
             Code::NoColumn.because(format!("table {} has no readable column {}", shown(&self.label), shown(name)))
         })
+    }
+
+    pub fn kind_of(&self, column: usize) -> Option<&KeyType> {
+        self.rules[column].kind.as_ref()
+    }
+
+    pub fn is_auto_increment(&self, column: usize) -> bool {
+        self.rules[column].omitted == Omitted::AutoIncrement
     }
 
     pub fn key_names(&self) -> Vec<&str> {

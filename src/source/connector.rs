@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use mysql::consts::CapabilityFlags;
 use mysql::prelude::Queryable;
 use mysql::{ClientIdentity, Conn, DriverError, OptsBuilder, SslOpts};
 use parking_lot::Mutex;
@@ -18,6 +19,9 @@ use crate::settings::{Access, Address, TlsMode};
 const LARGEST_PACKET: usize = 1 << 30;
 /// Sockets wait this much longer than statements, so that a slow server gets to report its own timeout.
 const SOCKET_GRACE: Duration = Duration::from_millis(500);
+
+/// An id of 0 stays 0.
+const STRICT_MODE: &str = "STRICT_ALL_TABLES,ERROR_FOR_DIVISION_BY_ZERO,NO_AUTO_VALUE_ON_ZERO";
 
 pub struct Connector {
     access: Access,
@@ -62,6 +66,7 @@ impl Connector {
             .tcp_port(self.address.port)
             .socket(self.address.socket.as_ref())
             .prefer_socket(false)
+            .additional_capabilities(CapabilityFlags::CLIENT_FOUND_ROWS)
             .user(Some(&self.address.user))
             .pass(self.password()?)
             .db_name(Some(&self.address.database))
@@ -120,9 +125,15 @@ impl Connector {
     }
 
     fn prepare(&self, mut conn: Conn, timeout: Duration) -> Result<Session> {
-        let version: Option<String> = conn.query_first("SELECT @@version")?;
-        let flavor = if version.is_some_and(|text| text.contains("MariaDB")) { Flavor::MariaDb } else { Flavor::MySql };
-        let mut session = Session { conn, flavor, folds_names: false, epoch: 0 };
+        let server: Option<(String, String, String, usize)> =
+            conn.query_first("SELECT @@version, @@sql_mode, @@binlog_format, @@max_allowed_packet")?;
+        let (version, mode, format, longest_packet) = server.unwrap_or_default();
+        let flavor = if version.contains("MariaDB") { Flavor::MariaDb } else { Flavor::MySql };
+        let zero_dates = mode.split(',').filter(|flag| matches!(*flag, "NO_ZERO_DATE" | "NO_ZERO_IN_DATE"));
+        let strict_mode = zero_dates.fold(STRICT_MODE.to_owned(), |all, flag| all + "," + flag);
+        let logs_statements = format == "STATEMENT";
+        let mut session =
+            Session { conn, flavor, folds_names: false, epoch: 0, strict_mode, logs_statements, longest_packet };
         let (own_settings, own_identity) = match flavor {
             Flavor::MariaDb => {
                 (format!("max_statement_time = {}, query_cache_type = OFF", timeout.as_secs_f64()), "''")
@@ -132,8 +143,10 @@ impl Connector {
         // The server's defaults are the application's, and may allow dirty reads or cut results short.
         session.run(&format!(
             "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, sql_select_limit = 18446744073709551615, \
-             sql_big_selects = 1, sql_quote_show_create = 1, lock_wait_timeout = {}, {own_settings}",
+             sql_big_selects = 1, sql_quote_show_create = 1, lock_wait_timeout = {}, \
+             innodb_lock_wait_timeout = {}, {own_settings}",
             timeout.as_secs() + 1,
+            (timeout * 3 / 4).as_secs().max(1),
         ))?;
         session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
         let facts = session.record(&format!(

@@ -13,6 +13,7 @@ pub mod schema;
 mod session;
 mod types;
 mod workers;
+pub mod writes;
 
 pub use connector::Connector;
 pub use pool::Pool;

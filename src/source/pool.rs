@@ -1,4 +1,4 @@
-//! The pool of connections for reads.
+//! The pool of connections.
 //!
 //! Connections are never pinged: a read that finds its connection dead is repeated on another. While MySQL refuses
 //! connections, reads fail at once and one attempt at a time goes out, at a fixed pace.
@@ -75,7 +75,7 @@ impl Pool {
         Self { connections, connector, failure, timeout }
     }
 
-    /// Runs `read`, again if its connection turns out to have been closed.
+    /// Runs `read`, again if its connection turns out to have been closed. A write must guard against that itself.
     pub fn read<T>(&self, mut read: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
         let deadline = Instant::now() + self.timeout;
         let mut retries = self.connections.state().connections + 1;

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::types::{self, ColumnInfo};
+use super::writes::checkpoints;
 use super::{Session, foreign_keys, queries, rows};
 use crate::catalog::{Catalog, Query, Tables};
 use crate::error::{Code, Error, Result, shown};
-use crate::model::{Column, JsonForm, KeyColumn, Scope, TableDef, TableName, key};
+use crate::model::{Column, IdOwner, JsonForm, KeyColumn, KeyType, Scope, TableDef, TableName, WriteMode, key};
 use crate::settings::Settings;
 use crate::sql;
 
@@ -116,7 +117,12 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         name: column.name.clone(),
         json: if is_json(column) { JsonForm::Embedded } else { column.json_form() },
     });
-    let columns = columns.collect();
+    let columns: Vec<Column> = columns.collect();
+    let rules = readable
+        .iter()
+        .zip(&columns)
+        .map(|(info, column)| info.rule(session.flavor, column.json == JsonForm::Embedded));
+    let rules = rules.collect();
     let engine = format!("SELECT ENGINE FROM information_schema.TABLES WHERE {}", types::is_table(name));
     let engine = session.records(&engine)?.first().map(|record| record.text(0)).unwrap_or_default();
     let foreign_keys::Ancestry { cascades, hidden, definitions } = foreign_keys::ancestry(session, name, definition)?;
@@ -135,14 +141,44 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         is_decodable: all.iter().all(ColumnInfo::is_decodable),
         cascades,
         hidden,
+        rules,
+        queue_obstacle: None,
         query: None,
     };
+    def.queue_obstacle = queue_obstacle(session, &def, &readable, blueprint)?;
     def.shape = rows::shape(session, &def)?;
     def.is_star = match rows::shape(session, &TableDef { is_star: true, ..def.clone() }) {
         Err(error) if error.is_missing_or_denied() => false,
         shape => shape? == def.shape,
     };
     Ok(def)
+}
+
+fn queue_obstacle(
+    session: &mut Session,
+    def: &TableDef,
+    columns: &[&ColumnInfo],
+    blueprint: &Blueprint,
+) -> Result<Option<String>> {
+    let Some(entry) = blueprint.tables.get(&def.name).filter(|_| def.policy.write == WriteMode::Behind) else {
+        return Ok(None);
+    };
+    if def.policy.id_owner == IdOwner::Redis
+        && !matches!(def.key[..], [KeyColumn { kind: KeyType::Integer { .. }, .. }])
+    {
+        return Err(Error {
+            code: Code::NoTable,
+            ..entry.mistake("id_owner = \"redis\" needs a key of one integer column")
+        });
+    }
+    Ok(if def.engine != "InnoDB" {
+        Some(format!("a {} table cannot share a transaction with the checkpoint; use InnoDB", def.engine))
+    } else if !columns.iter().any(|column| column.privileges.contains("update") || column.privileges.contains("insert"))
+    {
+        Some(format!("the account may not write; GRANT INSERT, UPDATE, DELETE ON {} to it", sql::table(&def.name)))
+    } else {
+        checkpoints::prepare(session)?
+    })
 }
 
 /// The name and columns of each unique key that allows no NULL. MySQL lists the primary key, or its stand-in, first.

@@ -20,10 +20,20 @@ pub struct Session {
     pub folds_names: bool,
     /// Which of the servers that have answered at the address this is; see `Connector::epoch`.
     pub epoch: u64,
+    /// The `sql_mode` for writes: strict, with the server's own rules for zero dates.
+    pub strict_mode: String,
+    pub logs_statements: bool,
+    pub longest_packet: usize,
 }
 
 /// A result row of a housekeeping query, as text. NULL and missing columns read as empty.
 pub struct Record(mysql::Row);
+
+impl From<mysql::Row> for Record {
+    fn from(row: mysql::Row) -> Self {
+        Self(row)
+    }
+}
 
 impl Record {
     pub fn bytes(&self, column: usize) -> &[u8] {

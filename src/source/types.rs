@@ -1,9 +1,9 @@
 //! A table's columns as `information_schema` describes them, and what each SQL type means to the module.
 
-use super::Session;
+use super::{Flavor, Session};
 use crate::error::Result;
-use crate::model::{Collation, JsonForm, KeyType, TableName, TextType};
-use crate::sql::{self, Lexer, Quoting};
+use crate::model::{Collation, ColumnRule, JsonForm, KeyType, Omitted, TableName, TextType};
+use crate::sql::{self, Lexer, Quoting, Token};
 
 pub struct ColumnInfo {
     pub name: String,
@@ -16,6 +16,11 @@ pub struct ColumnInfo {
     pub index_rank: u8,
     /// The expression of a generated column.
     pub generation: String,
+    pub privileges: String,
+    is_nullable: bool,
+    /// As the server prints it.
+    default: Option<String>,
+    longest: usize,
     data_type: String,
     charset: String,
     collation: String,
@@ -35,7 +40,7 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
     let records = session.records(&format!(
         "SELECT COLUMN_NAME, ORDINAL_POSITION, COLUMN_TYPE, PRIVILEGES, DATA_TYPE, CHARACTER_SET_NAME, COLLATION_NAME, \
          EXTRA, GENERATION_EXPRESSION, CHARACTER_OCTET_LENGTH, NUMERIC_PRECISION, \
-         COALESCE(NUMERIC_SCALE, DATETIME_PRECISION), COLUMN_KEY \
+         COALESCE(NUMERIC_SCALE, DATETIME_PRECISION), COLUMN_KEY, IS_NULLABLE, COLUMN_DEFAULT, CHARACTER_MAXIMUM_LENGTH \
          FROM information_schema.COLUMNS WHERE {} ORDER BY ORDINAL_POSITION",
         is_table(name)
     ))?;
@@ -50,6 +55,10 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
             b"MUL" => 1,
             _ => 2,
         },
+        privileges: record.text(3),
+        is_nullable: record.bytes(13) == b"YES",
+        default: (!record.is_null(14)).then(|| record.text(14)),
+        longest: record.number(15) as usize,
         generation: record.text(8),
         data_type: record.text(4).to_lowercase(),
         charset: record.text(5),
@@ -82,6 +91,33 @@ impl ColumnInfo {
     pub fn is_checked_as_json(&self, definition: &str) -> bool {
         self.data_type == "longtext"
             && definition.contains(&format!("CHECK (json_valid({}))", sql::identifier(&self.name)))
+    }
+
+    pub fn rule(&self, flavor: Flavor, is_json: bool) -> ColumnRule {
+        let (kind, sql_type, &Self { is_nullable, longest, .. }) = (self.key_type(), self.sql_type.clone(), self);
+        let rule = ColumnRule { kind, sql_type, is_json, is_nullable, longest, omitted: Omitted::Expression };
+        // MariaDB quotes a string and prints NULL as a word. MySQL prints a constant bare, and marks an expression.
+        let default = self.default.as_deref().filter(|text| flavor == Flavor::MySql || *text != "NULL");
+        let constant =
+            |text: &str| match (flavor, Lexer::new(text.as_bytes(), Quoting::default()).collect::<Vec<_>>().as_slice())
+            {
+                _ if text.contains(['\\', '?']) || self.json_form() == JsonForm::Base64 => None,
+                (Flavor::MySql, _) => (!self.traits.contains("default_generated")).then(|| text.to_owned()),
+                (Flavor::MariaDb, [quoted @ Token::Text(_)]) => quoted.text(),
+                (Flavor::MariaDb, _) => text.parse::<f64>().ok().map(|_| text.to_owned()),
+            };
+        let omitted = match default {
+            _ if !self.generation.is_empty() => Omitted::Generated,
+            _ if self.traits.contains("auto_increment") => Omitted::AutoIncrement,
+            None if is_nullable => Omitted::Null,
+            // An ENUM falls back on its first label.
+            None if self.data_type == "enum" => Omitted::Expression,
+            None => Omitted::Refused,
+            Some(text) => constant(text)
+                .and_then(|text| Some(Omitted::Constant(rule.stored(text.as_bytes())?.into_owned())))
+                .unwrap_or(Omitted::Expression),
+        };
+        ColumnRule { omitted, ..rule }
     }
 
     pub fn json_form(&self) -> JsonForm {

@@ -14,9 +14,13 @@ pub fn text(value: impl AsRef<[u8]>) -> String {
     format!("_utf8mb4 x'{}'", hex::encode(value))
 }
 
+pub fn bytes(value: &[u8]) -> String {
+    format!("_binary x'{}'", hex::encode(value))
+}
+
 /// A value of no known type.
 pub fn text_or_bytes(value: &[u8]) -> String {
-    if str::from_utf8(value).is_ok() { text(value) } else { literal(&KeyType::Binary { width: None }, value) }
+    if str::from_utf8(value).is_ok() { text(value) } else { bytes(value) }
 }
 
 pub fn literal(kind: &KeyType, value: &[u8]) -> String {
@@ -34,7 +38,7 @@ pub fn push_literal(sql: &mut String, kind: &KeyType, value: &[u8]) {
         KeyType::Float => *sql += &format!("{:e}", f64::from(checked.parse::<f32>().unwrap_or_default())),
         KeyType::Double => *sql += &format!("{:e}", checked.parse::<f64>().unwrap_or_default()),
         KeyType::Bit { .. } => *sql += &value.iter().fold(0u64, |sum, &byte| sum << 8 | u64::from(byte)).to_string(),
-        KeyType::Binary { .. } => *sql += &format!("_binary x'{}'", hex::encode(value)),
+        KeyType::Binary { .. } => *sql += &bytes(value),
         KeyType::Text(..) => *sql += &text(value),
         KeyType::Date
         | KeyType::DateTime { .. }

@@ -27,3 +27,5 @@ mod settings;
 mod stress;
 mod values;
 mod warming;
+mod write_behind;
+mod write_through;

@@ -1,0 +1,203 @@
+//! Takes a write: checks it against the row as it is known, and puts it into the queue.
+
+use std::sync::Arc;
+
+use super::through::{reply_to, reply_without_row};
+use crate::cache::Tick;
+use crate::engine::{Call, Engine, Halt, Job};
+use crate::error::{Code, Error, Result, shown};
+use crate::host::{self, Server};
+use crate::model::{Action, Field, IdOwner, Key, TableDef, TableId, Value, Write, WriteMode};
+use crate::queue::{Base, Entry};
+use crate::reply::Reply;
+use crate::sql;
+
+const MOST_QUEUED_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct Counter {
+    /// The greatest id that is known to be taken.
+    last: i128,
+    /// Whether `last` accounts for what MySQL has.
+    pub is_synchronised: bool,
+}
+
+impl Engine {
+    /// `key` is `None` for an insert that does not give all of it.
+    pub fn write(
+        &mut self,
+        call: &Call,
+        table: TableId,
+        def: &Arc<TableDef>,
+        key: Option<Key>,
+        action: Action,
+    ) -> Result<Reply, Halt> {
+        let bytes = call.arguments.iter().map(|argument| argument.len()).sum();
+        let write = Write::new(def, key.as_deref(), action);
+        if def.policy.write == WriteMode::Behind {
+            self.check_queue(call, def, bytes)?;
+            let reply = match &key {
+                Some(key) => self.write_behind(call, table, def, key, &write)?,
+                None if def.policy.id_owner == IdOwner::Redis => {
+                    Some(self.insert_with_new_id(call, def, write.action.clone())?)
+                }
+                None => None,
+            };
+            if let Some(reply) = reply {
+                return Ok(reply);
+            }
+        }
+        Err(self.write_through(def, key, write, bytes))
+    }
+
+    /// Why the queue could be lost, and the fix.
+    pub fn queue_risk() -> Option<&'static str> {
+        let server = Server::now();
+        if !server.has_aof() {
+            return Some("Redis's append-only file is off; set appendonly yes");
+        }
+        server
+            .evicts_any_key()
+            .then_some("Redis may evict any key; set maxmemory-policy to a volatile one or noeviction")
+    }
+
+    fn check_queue(&self, call: &Call, def: &TableDef, bytes: usize) -> Result<(), Halt> {
+        let refusal = |why: &str| Code::Err.because(format!("write-behind is refused: {why}")).into();
+        let (queue, rules, server) = (&self.behind.queue, &self.settings.rules, Server::now());
+        if let Some(risk) = Self::queue_risk() {
+            return Err(refusal(risk));
+        }
+        if let Some(obstacle) = &def.queue_obstacle {
+            // It may have been put right since the table was loaded.
+            return Err(if call.client.is_some() { Halt::Load(def.name.clone()) } else { refusal(obstacle) });
+        }
+        if bytes > rules.max_row_bytes {
+            return Err(refusal("the write is larger than mycache.max-row-bytes"));
+        }
+        if queue.len() >= rules.max_queued_writes || queue.bytes() > MOST_QUEUED_BYTES {
+            return Err(Code::Overloaded
+                .because(format!("{} writes are already queued for MySQL", queue.len()))
+                .into());
+        }
+        if server.takes_writes() { Ok(()) } else { Err(Halt::Later) }
+    }
+
+    /// `None` if the write has to go through instead.
+    fn write_behind(
+        &mut self,
+        call: &Call,
+        table: TableId,
+        def: &Arc<TableDef>,
+        key: &Key,
+        write: &Write,
+    ) -> Result<Option<Reply>, Halt> {
+        let is_insert = matches!(write.action, Action::Insert(_));
+        if Server::now().is_cluster()
+            && (!key_has_own_slot(key) || (is_insert && !self.slots.contains(host::slot(key))))
+        {
+            return Ok(None);
+        }
+        self.prepare_slot(call, key)?;
+        let (key, base) = self.base_for_write(call, table, def, key)?;
+        if base.row.is_none() {
+            if !write.may_create() {
+                return Ok(Some(reply_without_row(write)));
+            }
+            // Until MySQL has the row, nothing could say which other spellings find it.
+            if def.is_collated() && !self.behind.queue.has_writes_for(&key) {
+                return Ok(None);
+            }
+        }
+        let counter = write.counter().map(|counter| def.column(counter.as_bytes())).transpose()?;
+        if base.is_partial && counter.zip(base.row.as_ref()).is_some_and(|(column, row)| row.1.get(column).is_none()) {
+            return Err(Halt::QueueTurn);
+        }
+        let after = self.enqueue(call, table, &key, write, &base)?;
+        let value = counter.zip(after.row.as_ref()).and_then(|(column, row)| row.1.get(column));
+        Ok(Some(reply_to(def, write, &key, value)))
+    }
+
+    fn enqueue(&mut self, call: &Call, table: TableId, key: &Key, write: &Write, base: &Base) -> Result<Base> {
+        let mut after = base.after(key, write)?;
+        let now = self.cache.now();
+        if base.row.is_none() || after.row.is_none() {
+            (after.taken, after.proven) = (now, now);
+        }
+        let entry = self.append(call, key, write)?;
+        // For plain HGETALL and client-side caches. The module's own reads look at the queue first.
+        if !self.behind.queue.has_writes_for(key) {
+            self.cache.remove(&mut self.keyspace(Some(call)), table, key);
+        }
+        self.push_entry(Entry { creates: base.row.is_none(), accepted: now, ..entry }, Some(after.clone()));
+        Ok(after)
+    }
+
+    pub(super) fn push_entry(&mut self, entry: Entry, base: Option<Base>) {
+        if let Some(counter) = self.behind.counters.get_mut(&entry.write.table) {
+            counter.pass(&entry.write);
+        }
+        self.behind.last_id = self.behind.last_id.max(entry.id);
+        self.behind.queue.push(entry, base);
+        self.schedule_batch();
+    }
+
+    fn insert_with_new_id(&mut self, call: &Call, def: &Arc<TableDef>, action: Action) -> Result<Reply, Halt> {
+        let Some(counter) = self.behind.counters.get(&def.name).filter(|counter| counter.is_synchronised) else {
+            return Err(self.synchronise_counter(def));
+        };
+        // In a cluster each shard hands out the ids of its own slots, so that no two hand out the same.
+        let is_own = |id: &String| !Server::now().is_cluster() || self.slots.is_settled(host::slot(id.as_bytes()));
+        let id = (counter.last + 1..).take(1 << 20).map(|id| id.to_string()).find(is_own);
+        let id = id.ok_or_else(|| Code::TryAgain.because("this node has no slot"))?;
+        let key = def
+            .key_of([&id])
+            .map_err(|_| Code::Err.because(format!("table {} has run out of ids", shown(&def.label))))?;
+        let Action::Insert(mut fields) = action else { return Err(Error::internal().into()) };
+        fields.retain(|field| field.0 != def.key_names()[0]);
+        fields.insert(0, Field(def.key_names()[0].into(), Value::Number(id)));
+        let (write, table) = (
+            Write::new(def, Some(&key), Action::Insert(fields)),
+            self.loaded_table(&def.name).ok_or_else(Error::internal)?,
+        );
+        self.prepare_slot(call, &key)?;
+        let base =
+            Base { def: def.clone(), row: None, is_partial: false, taken: Tick::default(), proven: Tick::default() };
+        self.enqueue(call, table, &key, &write, &base)?;
+        Ok(reply_to(def, &write, &key, None))
+    }
+
+    fn synchronise_counter(&mut self, def: &TableDef) -> Halt {
+        self.adopt_streams();
+        // From here on `push_entry` keeps it above the queue's ids.
+        let (name, queue) = (def.name.clone(), &self.behind.queue);
+        self.behind.counters.entry(name.clone()).or_insert_with(|| {
+            let mut counter = Counter::default();
+            queue.entries().filter(|entry| entry.write.table == name).for_each(|entry| counter.pass(&entry.write));
+            counter
+        });
+        let sql = format!("SELECT MAX({}) FROM {}", sql::identifier(def.key_names()[0]), sql::table(&name));
+        Halt::Job(Job {
+            read: Box::new(move |session| Ok(session.record(&sql)?.text(0))),
+            done: Box::new(move |engine, greatest| {
+                let counter = engine.behind.counters.get_mut(&name)?;
+                let synchronise = |greatest: String| {
+                    *counter = Counter { last: counter.last.max(greatest.parse().unwrap_or(0)), is_synchronised: true };
+                };
+                greatest.map(synchronise).err().map(Reply::Error)
+            }),
+        })
+    }
+}
+
+impl Counter {
+    fn pass(&mut self, write: &Write) {
+        if let [Field(_, Value::Number(id))] = &write.id[..] {
+            self.last = self.last.max(id.parse().unwrap_or(0));
+        }
+    }
+}
+
+/// False for an id that is empty or has characters that its key escapes. No call for it reaches the key's slot.
+pub(super) fn key_has_own_slot(key: &[u8]) -> bool {
+    crate::model::key::parts(key).next().is_some_and(|first| host::slot(&first) == host::slot(key))
+}

@@ -1,0 +1,101 @@
+//! Redis Cluster's slots: which one a key is in, and which ones this node's shard has.
+
+use std::sync::LazyLock;
+
+use crc::{CRC_16_XMODEM, Crc};
+
+use super::Server;
+use super::server::context;
+
+pub const SLOTS: usize = 16_384;
+static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
+
+pub fn slot(key: &[u8]) -> u16 {
+    let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
+    let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
+    CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % SLOTS as u16
+}
+
+/// The least number that hashes to the slot.
+pub fn tag_of(slot_number: u16) -> u32 {
+    static TAGS: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        let mut tags = vec![0; SLOTS];
+        // Every slot has one below this.
+        (0..110_000).rev().for_each(|tag| tags[usize::from(slot(itoa::Buffer::new().format(tag).as_bytes()))] = tag);
+        tags
+    });
+    TAGS[usize::from(slot_number)]
+}
+
+/// The slots of this node, or of its primary. Without a cluster that is slot 0, which then stands for every key.
+#[derive(Clone, Default, PartialEq)]
+pub struct Slots {
+    ranges: Vec<(u16, u16)>,
+    /// Those of them that are on their way to another shard.
+    leaving: Vec<u16>,
+}
+
+impl Slots {
+    pub fn now() -> Self {
+        if !Server::now().is_cluster() {
+            return Self { ranges: vec![(0, 0)], leaving: Vec::new() };
+        }
+        // SAFETY: the format matches the arguments, and the reply is freed after its text is copied.
+        let nodes = unsafe {
+            let reply = api!(RedisModule_Call(context(), c"CLUSTER".as_ptr(), c"c".as_ptr(), c"NODES".as_ptr()));
+            if reply.is_null() {
+                return Self::default();
+            }
+            let mut length = 0;
+            let start = api!(RedisModule_CallReplyStringPtr(reply, &mut length));
+            let text = (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), length).to_vec());
+            api!(RedisModule_FreeCallReply(reply));
+            text.unwrap_or_default()
+        };
+        Self::parse(&String::from_utf8_lossy(&nodes)).unwrap_or_default()
+    }
+
+    /// Each line is: id, address, flags, primary, four more words, then the slots.
+    fn parse(nodes: &str) -> Option<Self> {
+        let own = nodes.lines().find(|line| line.split(' ').nth(2).is_some_and(|flags| flags.contains("myself")))?;
+        let primary = own.split(' ').nth(3)?;
+        let line = if primary == "-" { own } else { nodes.lines().find(|line| line.starts_with(primary))? };
+        let mut slots = Self::default();
+        for word in line.split(' ').skip(8) {
+            if let Some(moving) = word.strip_prefix('[') {
+                slots.leaving.extend(moving.split_once("->-").and_then(|(slot, _)| slot.parse::<u16>().ok()));
+            } else {
+                let (first, last) = word.split_once('-').unwrap_or((word, word));
+                slots.ranges.push((first.parse().ok()?, last.parse().ok()?));
+            }
+        }
+        Some(slots)
+    }
+
+    pub fn contains(&self, slot: u16) -> bool {
+        self.ranges.get(self.ranges.partition_point(|range| range.1 < slot)).is_some_and(|range| range.0 <= slot)
+    }
+
+    pub fn is_settled(&self, slot: u16) -> bool {
+        self.contains(slot) && !self.leaving.contains(&slot)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = u16> {
+        self.ranges.iter().flat_map(|&(first, last)| first..=last)
+    }
+
+    /// Where the node keeps the keys that belong to no row.
+    pub fn home(&self) -> Option<u16> {
+        self.iter().find(|slot| !self.leaving.contains(slot))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_slot_has_a_tag() {
+        assert!((0..SLOTS as u16).all(|own| slot(format!("a{{{}}}b", tag_of(own)).as_bytes()) == own));
+    }
+}

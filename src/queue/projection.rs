@@ -1,0 +1,112 @@
+//! A row as it will be once MySQL has applied the queued writes, as far as the schema tells.
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::cache::Tick;
+use crate::error::{Code, Error, Result, shown};
+use crate::model::{Action, Change, Field, IfMissing, Key, KeyType, Omitted, Row, TableDef, Value, Write};
+
+#[derive(Clone)]
+pub struct Base {
+    pub def: Arc<TableDef>,
+    pub row: Option<Rc<(Key, Row)>>,
+    /// Some columns of a new row have defaults that only MySQL can work out.
+    pub is_partial: bool,
+    /// When the row was taken from the cache, or asked of MySQL.
+    pub taken: Tick,
+    /// It shows every commit that returned before this.
+    pub proven: Tick,
+}
+
+type Cells<'a> = SmallVec<[Option<Cow<'a, [u8]>>; 16]>;
+
+/// The error that MySQL would give.
+fn refusal(number: u16, problem: String) -> Error {
+    Error { number: Some(number), ..Code::MysqlErr.because(format!("{number} {problem}")) }
+}
+
+fn stored<'a>(def: &TableDef, column: usize, value: Option<&'a [u8]>) -> Result<Option<Cow<'a, [u8]>>> {
+    let (rule, name) = (&def.rules[column], || shown(&def.columns[column].name));
+    match value {
+        None if rule.is_nullable => Ok(None),
+        None => Err(refusal(1048, format!("column {} cannot be NULL", name()))),
+        Some(value) => rule.stored(value).map(Some).ok_or_else(|| {
+            refusal(1366, format!("{} does not fit column {} ({})", shown(value), name(), rule.sql_type))
+        }),
+    }
+}
+
+/// A client's value as it is queued, if the column can hold it.
+pub fn checked(def: &TableDef, column: usize, value: Option<&[u8]>) -> Result<Value> {
+    Ok(match (stored(def, column, value)?, &def.rules[column].kind) {
+        (None, _) => Value::Null,
+        (Some(value), Some(kind)) => Value::canonical(kind, &value),
+        (Some(value), None) => Value::unchecked(None, &value),
+    })
+}
+
+impl Base {
+    /// Fails if MySQL would refuse the write.
+    pub fn after(&self, key: &Key, write: &Write) -> Result<Self> {
+        let def = &*self.def;
+        let (mut cells, mut is_partial) = (Cells::new(), self.is_partial);
+        match (&write.action, &self.row) {
+            (Action::Delete, _) | (Action::Update(_, IfMissing::Skip), None) => {
+                return Ok(Self { row: None, is_partial: false, ..self.clone() });
+            }
+            (Action::Insert(_), Some(_)) => return Err(refusal(1062, format!("{} already exists", shown(key)))),
+            (Action::Update(changes, _), Some(row)) => {
+                cells.extend((0..def.columns.len()).map(|column| row.1.get(column).map(Cow::Borrowed)));
+                for change in changes {
+                    let Field(name, value) = change.field();
+                    let column = def.column(name.as_bytes())?;
+                    cells[column] = match change {
+                        Change::Set(_) => stored(def, column, value.bytes())?,
+                        Change::Add(_) => Some(sum(def, column, cells[column].as_deref(), value)?.into()),
+                    };
+                }
+            }
+            (_, None) => (cells, is_partial) = new_row(def, &write.new_row().unwrap_or_default())?,
+        }
+        let mut row = Row::new(cells.len(), cells.iter().flatten().map(|cell| cell.len()).sum());
+        cells.iter().enumerate().for_each(|(column, cell)| cell.iter().for_each(|value| row.set(column, value)));
+        Ok(Self { row: Some(Rc::new((key.clone(), row))), is_partial, def: self.def.clone(), ..*self })
+    }
+}
+
+fn sum(def: &TableDef, column: usize, old: Option<&[u8]>, amount: &Value) -> Result<Vec<u8>> {
+    let old = old.map_or(Value::Null, |old| Value::Number(String::from_utf8_lossy(old).into()));
+    let fitting = old.plus(amount).and_then(|sum| Some(def.rules[column].stored(sum.bytes()?)?.into_owned()));
+    fitting.ok_or_else(|| {
+        refusal(1264, format!("the sum is out of range for column {}", shown(&def.columns[column].name)))
+    })
+}
+
+/// Also says whether some of the row is unknown.
+fn new_row<'a>(def: &'a TableDef, fields: &[&'a Field]) -> Result<(Cells<'a>, bool)> {
+    let (mut cells, mut is_partial) = (Cells::new(), false);
+    for (index, column) in def.columns.iter().enumerate() {
+        let rule = &def.rules[index];
+        cells.push(match (fields.iter().find(|field| field.0 == column.name), &rule.omitted) {
+            (Some(Field(_, Value::Number(_))), _) if matches!(rule.kind, Some(KeyType::Bit { .. })) => {
+                is_partial = true;
+                None
+            }
+            (Some(Field(_, value)), _) => stored(def, index, value.bytes())?,
+            (None, Omitted::Null) => None,
+            (None, Omitted::Constant(value)) => Some(value.into()),
+            (None, Omitted::Refused) => {
+                return Err(refusal(1364, format!("column {} has no default", shown(&column.name))));
+            }
+            (None, _) => {
+                is_partial = true;
+                None
+            }
+        });
+    }
+    Ok((cells, is_partial))
+}

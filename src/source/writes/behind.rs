@@ -1,0 +1,138 @@
+//! Applies a batch of queued writes in one transaction with its checkpoints, so that it can be repeated safely.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
+
+use super::checkpoints::{self, Checkpoints, Rejection};
+use super::statements;
+use super::transaction::Transaction;
+use crate::error::{Code, Error, Result};
+use crate::model::{Action, Change, Field, Key, TableDef, Write};
+use crate::queue::{Entry, Lane};
+use crate::source::{Session, rows};
+
+pub const AFTER_REJECTED_INSERT: &str = "the insert of this row was rejected, so this write might have hit another row";
+const LONGEST_REASON: usize = 200;
+
+/// By the entries' numbers.
+pub type Rejections = BTreeMap<u64, Rejection>;
+
+pub fn apply(session: &mut Session, entries: &[Arc<Entry>]) -> Result<Rejections> {
+    Transaction::run(session, |transaction| {
+        let lanes = entries.iter().map(|entry| entry.lane).collect();
+        let before = checkpoints::parse(&transaction.execute(&checkpoints::lock(&lanes))?.records);
+        let (mut rejections, mut doomed, mut fresh) = (Rejections::new(), HashSet::default(), Vec::new());
+        for entry in entries {
+            let checkpoint = before.get(&entry.lane).ok_or_else(Error::internal)?;
+            match checkpoint.rejected.get(&entry.id) {
+                Some(rejection) => reject(entry, rejection.clone(), &mut rejections, &mut doomed),
+                None if entry.id > checkpoint.applied => fresh.push(&**entry),
+                None => {}
+            }
+        }
+        // Nothing can pass a delete, but between two the order of different rows matters only if that fails.
+        for run in fresh.chunk_by(|a, b| (a.write.action == Action::Delete) == (b.write.action == Action::Delete)) {
+            if run.iter().any(|entry| doomed.contains(&entry.key)) || !apply_together(transaction, run)? {
+                apply_singly(transaction, run, &mut rejections, &mut doomed)?;
+            }
+        }
+        let mut after = Checkpoints::new();
+        fresh.iter().for_each(|entry| after.entry(entry.lane).or_default().applied = entry.id);
+        for (entry, rejection) in entries.iter().filter_map(|entry| Some((entry, rejections.get(&entry.number)?))) {
+            after.get_mut(&entry.lane).map(|checkpoint| checkpoint.rejected.insert(entry.id, rejection.clone()));
+        }
+        if !after.is_empty() {
+            transaction.execute(&checkpoints::store(&after))?;
+        }
+        transaction.commit().map(|()| rejections)
+    })
+}
+
+fn reject<'a>(entry: &'a Entry, why: Rejection, rejections: &mut Rejections, doomed: &mut HashSet<&'a Key>) {
+    rejections.insert(entry.number, why);
+    if matches!(entry.write.action, Action::Insert(_)) {
+        doomed.insert(&entry.key);
+    }
+}
+
+fn apply_singly<'a>(
+    transaction: &mut Transaction,
+    entries: &[&'a Entry],
+    rejections: &mut Rejections,
+    doomed: &mut HashSet<&'a Key>,
+) -> Result<()> {
+    for entry in entries {
+        let why = match (!doomed.contains(&entry.key)).then(|| transaction.apply(&entry.write, "")) {
+            None => AFTER_REJECTED_INSERT.into(),
+            Some(Ok(effect)) if effect.matched > 0 || entry.write.action == Action::Delete => continue,
+            Some(Ok(_)) => "the row no longer exists".into(),
+            Some(Err(error)) if error.is_transient() => return Err(error),
+            Some(Err(error)) => error.to_string().chars().take(LONGEST_REASON).collect(),
+        };
+        reject(entry, Rejection(why), rejections, doomed);
+    }
+    Ok(())
+}
+
+/// Merges each row's updates and sends many rows to a statement. Unless all goes well it undoes that, and says so.
+fn apply_together(transaction: &mut Transaction, entries: &[&Entry]) -> Result<bool> {
+    let (mut inserts, mut updates) = (Vec::new(), IndexMap::<&Key, (&Write, Vec<Change>), RandomState>::default());
+    for Entry { key, write, creates, .. } in entries {
+        match (&write.action, write.new_row()) {
+            (Action::Update(changes, _), row) if row.is_none() || !creates => {
+                if merge(&mut updates.entry(key).or_insert((write, Vec::new())).1, changes).is_none() {
+                    return Ok(false);
+                }
+            }
+            (_, Some(row)) if entries.len() > 1 && !updates.contains_key(key) => inserts.push((&write.table, row)),
+            _ => return Ok(false),
+        }
+    }
+    let updates = statements::updates(updates.values().map(|(write, changes)| (&write.table, (&write.id, changes))));
+    transaction.defer("SAVEPOINT together");
+    for (sql, rows) in statements::inserts(&inserts).into_iter().chain(updates) {
+        match transaction.execute(&sql) {
+            Ok(effect) if effect.matched == rows as u64 => {}
+            Err(error) if error.is_transient() => return Err(error),
+            _ => return transaction.execute("ROLLBACK TO together").map(|_| false),
+        }
+    }
+    Ok(true)
+}
+
+fn merge(merged: &mut Vec<Change>, changes: &[Change]) -> Option<()> {
+    for change in changes {
+        match (merged.iter_mut().find(|earlier| earlier.field().0 == change.field().0), change) {
+            (None, _) => merged.push(change.clone()),
+            (Some(earlier), Change::Set(_)) => *earlier = change.clone(),
+            (Some(Change::Set(Field(_, value)) | Change::Add(Field(_, value))), Change::Add(Field(_, amount))) => {
+                *value = value.plus(amount)?;
+            }
+        }
+    }
+    Some(())
+}
+
+/// Rows, and the checkpoints that say which queued writes they already show. A table's rows are `None` if it no
+/// longer fits its definition.
+pub fn snapshot(
+    session: &mut Session,
+    lanes: &BTreeSet<Lane>,
+    tables: &[(Arc<TableDef>, Vec<Key>)],
+) -> Result<(Checkpoints, Vec<Option<rows::Found>>)> {
+    session.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
+    session.run("START TRANSACTION READ ONLY")?;
+    let mut read = || {
+        let checkpoints = checkpoints::parse(&session.records(&checkpoints::select(lanes))?);
+        Ok((checkpoints, tables.iter().map(|(def, keys)| rows::fetch(session, def, keys)).collect::<Result<_>>()?))
+    };
+    let outcome: Result<_> = read();
+    if !outcome.as_ref().is_err_and(Error::is_outage) {
+        session.run("COMMIT AND NO CHAIN NO RELEASE").map_err(|error| Error { code: Code::MysqlDown, ..error })?;
+    }
+    outcome
+}

@@ -1,0 +1,7 @@
+//! Writing rows to MySQL, under its strict mode whatever the server's default is.
+
+pub mod behind;
+pub mod checkpoints;
+mod statements;
+pub mod through;
+mod transaction;
