@@ -17,6 +17,8 @@ pub enum Code {
     MysqlTimeout,
     Overloaded,
     TryAgain,
+    CrossSlot,
+    Moved,
     MysqlErr,
 }
 

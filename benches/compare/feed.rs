@@ -29,7 +29,7 @@ fn catch_up(stage: &mut Stage, cached: u64) {
             stage.rig.redis.signal("CONT");
             stage.rig.client.receive().unwrap();
         });
-        assert_eq!(stage.rig.client.number("DBSIZE"), 0);
+        assert_eq!(stage.rig.client.entries(), 0);
         (ROWS as f64 / applying, ROWS as f64 / writing)
     };
     let (ours, writer): (Vec<f64>, Vec<f64>) = (0..3).map(trial).unzip();

@@ -71,7 +71,7 @@ pub fn run(stage: &mut Stage) {
                     if side == Side::Mycache { application.read_through(ids) } else { application.cache_aside(ids) }
                 }
             });
-            assert_eq!(stage.rig.client.number("DBSIZE"), rows as i64);
+            assert_eq!(stage.rig.client.entries(), rows as i64);
             rows as f64 / seconds
         });
     }

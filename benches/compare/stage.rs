@@ -54,7 +54,7 @@ impl Stage {
             wire.push(&mget((first..first + 1000).take_while(|&id| id <= rows)));
             wire.exchange(1);
         }
-        assert_eq!(self.rig.client.number("DBSIZE"), rows as i64);
+        assert_eq!(self.rig.client.entries(), rows as i64);
     }
 
     /// The CPU seconds that Redis has used.

@@ -24,7 +24,7 @@ pub fn run(stage: &mut Stage) {
                 wire.exchange(2 * RANGE as usize);
             }),
         });
-        assert!(stage.rig.client.number("DBSIZE") >= ROWS as i64);
+        assert!(stage.rig.client.entries() >= ROWS as i64);
         ROWS as f64 / elapsed
     });
     print_figure("Hit p99 while warming", &format!("{:.0} µs", quantile(delays, 0.99) * 1e6));

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::keeping::{Kept, Landed, MOST_STORED_BYTES};
 use super::notices::Vantage;
 use super::reloads::SETTLING;
-use super::{Cache, Count, Store, Tick};
+use super::{BinlogState, Cache, Count, Store, Tick};
 use crate::model::{Key, Mark, OnChange, Row, TableId, TableName};
 
 /// A row that Redis would not take is tried this often. One that a change overtook is tried until it is stored.
@@ -33,6 +33,9 @@ impl Cache {
     }
 
     pub(super) fn reload(&mut self, id: TableId, key: &[u8], delay: Duration) {
+        if self.binlog == BinlogState::Replica || !self.is_home_of(key) {
+            return;
+        }
         let Some(table) = self.tables.get_mut(&id) else { return };
         let due = self.clock.now().after(delay);
         self.next_reload = Some(self.next_reload.map_or(due, |next| next.min(due)));

@@ -1,22 +1,40 @@
 //! Time as the cache orders it, and the stamp that dates each entry.
 
 use std::sync::LazyLock;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 /// Microseconds on a monotonic clock, counted from a random origin.
 ///
 /// The origin differs in every process, so a stamp from an earlier run or from another node falls outside the span
 /// that this process accepts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Tick(u64);
 
 static ORIGIN: LazyLock<(Instant, u64)> = LazyLock::new(|| (Instant::now(), fastrand::u64(1 << 50..1 << 60)));
+
+/// A tick, and the time of day then.
+static CALENDAR: LazyLock<(u64, u64)> =
+    LazyLock::new(|| (Tick::now().0, UNIX_EPOCH.elapsed().map_or(0, |since| since.as_micros() as u64)));
 
 impl Tick {
     pub const NEVER: Self = Self(u64::MAX);
 
     pub fn now() -> Self {
         Self(ORIGIN.1 + ORIGIN.0.elapsed().as_micros() as u64)
+    }
+
+    pub fn unix_micros(self) -> u64 {
+        (self.0 + CALENDAR.1).saturating_sub(CALENDAR.0)
+    }
+
+    pub fn at_unix_micros(micros: u64) -> Self {
+        Self(micros.saturating_add(CALENDAR.0).saturating_sub(CALENDAR.1))
+    }
+
+    /// Some days ahead, and the same for a long while.
+    pub fn horizon(self) -> Self {
+        const STEP: u64 = 1 << 38;
+        Self((self.0 / STEP + 2) * STEP)
     }
 
     pub fn since(self, earlier: Self) -> Duration {
@@ -28,7 +46,7 @@ impl Tick {
     }
 
     pub fn after(self, delay: Duration) -> Self {
-        Self(self.0 + delay.as_micros() as u64)
+        Self(self.0.saturating_add(delay.as_micros() as u64))
     }
 }
 

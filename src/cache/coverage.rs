@@ -25,6 +25,8 @@ pub enum BinlogState {
     Followed(LogFilter),
     /// The reason and the fix.
     Unavailable(String),
+    /// This Redis is a replica. Its primary follows the log.
+    Replica,
 }
 
 /// The server's `binlog-do-db` and `binlog-ignore-db`.
@@ -46,6 +48,7 @@ impl Coverage {
     pub fn overall(mode: FeedMode, binlog: &BinlogState) -> Self {
         match (mode, binlog) {
             (FeedMode::Manual, _) => Self::Manual,
+            (_, BinlogState::Replica) => Self::None("this Redis is a replica, and stores nothing".into()),
             (FeedMode::Hooks, _) => Self::None(String::new()),
             (_, BinlogState::Unavailable(reason)) => Self::None(reason.clone()),
             (_, BinlogState::Followed(_)) => Self::Binlog,

@@ -77,6 +77,7 @@ impl Cache {
 
     /// Returns whether there was an entry.
     pub fn remove(&mut self, store: &mut impl Store, id: TableId, key: &[u8]) -> bool {
+        store.touch(key);
         if !self.absences.is_empty() {
             self.absences.pop(&spelling::identity(key));
         }
@@ -101,6 +102,7 @@ impl Cache {
         table.notices.for_row(print, Notice { at, mark: Mark::default() });
         if table.has_entries {
             table.masks.insert(print, at);
+            self.has_legacy_changed |= table.masks.len() == 1;
         }
         self.wants_sweep |= table.masks.len() > MOST_MASKS / 4;
         if table.masks.len() > MOST_MASKS {
@@ -113,7 +115,8 @@ impl Cache {
         let Some(table) = self.tables.get_mut(&id) else { return };
         table.floor = self.clock.event();
         table.notices.for_table(Notice { at: table.floor, mark });
-        table.masks = Default::default();
+        (table.masks, table.inherited) = Default::default();
+        self.has_legacy_changed |= mark == Mark::default() && table.coverage.is_watched();
         if table.index.len() > 0 {
             self.dropped_indexes.push(std::mem::take(&mut table.index));
         }
@@ -134,9 +137,11 @@ impl Cache {
         }
     }
 
-    /// Whether the entry is one that this process stored and has not dropped.
+    /// Whether the entry is one that this process stored or inherited, and has not dropped.
     pub fn holds(&self, id: TableId, key: &[u8], stamp: Stamp) -> bool {
-        self.tables.get(&id).is_some_and(|table| table.holds(key, stamp, self.clock.now()))
+        self.tables
+            .get(&id)
+            .is_some_and(|table| table.read_at(key, stamp, self.slot_floor(key), self.clock.now()).is_some())
     }
 
     pub fn request_sweep(&mut self) {
@@ -149,6 +154,9 @@ impl Cache {
 
     /// Lifts the masks whose entries a sweep that began at `started` has deleted.
     pub fn swept(&mut self, started: Tick) {
+        let slots = &self.slots;
+        self.left_slots.retain(|&slot, at| *at > started || !slots.as_ref().is_some_and(|slots| slots.contains(slot)));
+        self.has_legacy_changed = true;
         for table in self.tables.values_mut() {
             table.masks.retain(|_, mask| *mask > started);
             table.masks.shrink_to_fit();

@@ -62,13 +62,18 @@ impl Cache {
         room: &mut usize,
     ) -> Kept {
         let Landed { table: id, asked, found, .. } = *result;
+        if !self.is_home_of(found.map_or(asked, |(own, _)| own)) {
+            return Kept::Unfit;
+        }
         let Some(table) = self.tables.get_mut(&id) else { return Kept::Refused };
         let (def, kept) = (&table.def, if stamp.is_watched { Kept::Stored } else { Kept::Unproven });
         let Some((own, row)) = found else {
+            // INVALIDATE for another spelling goes to another shard.
+            let may_stay_unheard = self.slots.is_some() && def.is_collated() && table.coverage == Coverage::Manual;
             if overrules {
                 self.remove_spellings(store, id, asked);
             }
-            if !self.rules.negative_ttl.is_zero() {
+            if !self.rules.negative_ttl.is_zero() && !may_stay_unheard {
                 self.absences.put(spelling::identity(asked), stamp);
             }
             return kept;

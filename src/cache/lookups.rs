@@ -45,49 +45,47 @@ impl Cache {
         tolerance: Tolerance,
         mut read: impl FnMut(&[u8]) -> Option<(Stamp, E)>,
     ) -> Found<E> {
-        let Some(table) = self.tables.get_mut(&id) else { return Found::Unknown };
-        let (now, rules) = (self.clock.now(), &self.rules);
+        let (now, floor) = (self.clock.now(), self.slot_floor(key));
+        let (Some(table), rules) = (self.tables.get_mut(&id), &self.rules) else { return Found::Unknown };
         let bound = match tolerance {
             Tolerance::Bound => rules.max_stale,
             Tolerance::Outage => rules.max_stale + rules.stale_if_error,
             Tolerance::Any => Duration::MAX,
         };
         let ttl = table.def.policy.ttl.unwrap_or(rules.ttl);
-        let is_servable = |key: &[u8], stamp: Stamp| {
-            // The age matters if the ttl has been lowered since.
-            let is_young = now.since(stamp.sent) < ttl || ttl.is_zero();
-            table.holds(key, stamp, now) && is_young && table.doubt(stamp, self.binlog_current, now) < bound
+        // The age matters if the ttl has been lowered since.
+        let age_if_servable = |key: &[u8], stamp: Stamp| {
+            let age = now.since(table.read_at(key, stamp, floor, now)?);
+            ((age < ttl || ttl.is_zero()) && table.doubt(stamp, self.binlog_current, now) < bound).then_some(age)
         };
-        let mut servable = |key: &[u8]| read(key).filter(|(stamp, _)| is_servable(key, *stamp));
-
-        let found = if let Some((stamp, entry)) = servable(key) {
-            Found::Row { entry, stamp, own_key: None }
+        let mut servable =
+            |key: &[u8]| read(key).and_then(|(stamp, entry)| Some((stamp, entry, age_if_servable(key, stamp)?)));
+        let (found, age) = if let Some((stamp, entry, age)) = servable(key) {
+            (Found::Row { entry, stamp, own_key: None }, age)
         } else {
             let identity = spelling::identity(key);
             let is_remembered = |stamp: &Stamp| {
-                is_servable(key, *stamp)
-                    && now.since(stamp.sent) < rules.negative_ttl
-                    && stamp.sent > table.notices.last_arrival()
+                stamp.sent > table.floor.max(table.notices.last_arrival())
+                    && age_if_servable(key, *stamp).is_some_and(|age| age < rules.negative_ttl)
             };
             let own_key = self.aliases.get(&(id, Alias::Spelling(identity)));
             match own_key.and_then(|own_key| Some((servable(own_key)?, own_key.clone()))) {
-                Some(((stamp, entry), own_key)) => Found::Row { entry, stamp, own_key: Some(own_key) },
-                None if self.absences.get(&identity).is_some_and(is_remembered) => Found::Absent,
-                None => Found::Unknown,
+                Some(((stamp, entry, age), own_key)) => (Found::Row { entry, stamp, own_key: Some(own_key) }, age),
+                None if self.absences.get(&identity).is_some_and(is_remembered) => (Found::Absent, Duration::ZERO),
+                None => return Found::Unknown,
             }
         };
         match (&found, tolerance) {
-            (Found::Unknown, _) => {}
             (_, Tolerance::Outage) => table.stats.add(Count::StaleHits),
-            (Found::Row { .. }, _) => table.stats.add(Count::Hits),
             (Found::Absent, _) => [Count::Hits, Count::AbsentHits].into_iter().for_each(|count| table.stats.add(count)),
+            _ => table.stats.add(Count::Hits),
         }
         if let (Found::Row { stamp, own_key, .. }, Tolerance::Bound) = (&found, tolerance) {
             let life = rules
                 .lifetime(Some(ttl), stamp.is_watched)
                 .map(|life| if stamp.is_watched { life } else { life.min(rules.max_stale) });
             // Well before the earliest expiry, which is a tenth short of the lifetime.
-            if life.is_some_and(|life| now.since(stamp.sent) > life * 3 / 4) {
+            if life.is_some_and(|life| age > life - life / 4) {
                 self.reload(id, own_key.as_deref().unwrap_or(key), Duration::ZERO);
             }
         }

@@ -10,10 +10,12 @@ mod evictions;
 mod filling;
 mod fills;
 mod keeping;
+mod legacy;
 mod lookups;
 mod notices;
 mod reloads;
 mod results;
+mod shard;
 mod spelling;
 mod stats;
 mod store;
@@ -35,6 +37,7 @@ pub use self::clock::{Stamp, Tick};
 pub use self::coverage::{BinlogState, Coverage, LogFilter, is_local_engine};
 pub use self::filling::{Answer, Batch, Fetched};
 pub use self::fills::Ticket;
+pub use self::legacy::Legacy;
 pub use self::lookups::{Found, Tolerance};
 use self::notices::Notice;
 pub use self::spelling::fingerprint;
@@ -43,7 +46,7 @@ pub use self::store::{Removal, Store};
 pub use self::table::Table;
 use self::unproven::Unproven;
 pub use self::unproven::Witness;
-use crate::model::{Key, Mark, TableDef, TableId, TableName};
+use crate::model::{Key, Mark, Slots, TableDef, TableId, TableName};
 use crate::settings::Rules;
 
 const MOST_ABSENCES: NonZero<usize> = NonZero::new(50_000).unwrap();
@@ -66,6 +69,13 @@ pub struct Cache {
     /// Those of `tables` that are queries.
     queries: Vec<TableId>,
     dropped_indexes: Vec<results::Index>,
+    /// Entries of other processes, for the tables that are yet to be loaded.
+    unclaimed: HashMap<TableName, Legacy>,
+    has_legacy_changed: bool,
+    /// Set in a cluster.
+    slots: Option<Slots>,
+    /// When each slot that has left this shard did so, or came back.
+    left_slots: HashMap<u16, Tick>,
     last_id: u64,
     /// Tables with queued misses, served in turn.
     waiting: VecDeque<TableId>,
@@ -102,6 +112,10 @@ impl Cache {
             stems: HashMap::default(),
             queries: Vec::new(),
             dropped_indexes: Vec::new(),
+            unclaimed: HashMap::default(),
+            has_legacy_changed: false,
+            slots: None,
+            left_slots: HashMap::default(),
             last_id: 0,
             waiting: VecDeque::new(),
             absences,
@@ -156,10 +170,13 @@ impl Cache {
         } else {
             self.labels.insert(def.label.as_bytes().into(), id);
         }
-        let may_use_hooks = coverage.leaves_room_for_hooks(&def, self.rules.feed);
+        let may_use_hooks =
+            self.binlog != BinlogState::Replica && coverage.leaves_room_for_hooks(&def, self.rules.feed);
         let mut table = Table::new(def, coverage, may_use_hooks, asked, now);
         table.notices.for_table(Notice { at: now, mark: watch(id) });
         self.tables.insert(id, table);
+        self.claim(id);
+        self.has_legacy_changed = true;
         id
     }
 

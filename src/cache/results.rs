@@ -1,7 +1,7 @@
 //! Which of a query's stored results carry which tags, and what a change drops of them.
 //!
-//! The index lives only in this process. So do the stamps that it accepts for results, so none outlives its entry
-//! here. Ordered maps grow without the pause of a rehash.
+//! The index lives only in this process, and no primary serves a result that another process stored, so none
+//! outlives its entry here. Ordered maps grow without the pause of a rehash.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -71,7 +71,7 @@ impl Cache {
     pub fn dependents(&self, name: &TableName) -> impl Iterator<Item = (TableId, &Coverage)> {
         let queries = self.queries.iter().map(|id| (*id, &self.tables[id]));
         queries
-            .filter(move |(_, query)| query.coverage != Coverage::Manual && query.def.sources().any(|own| own == name))
+            .filter(move |(_, query)| !query.is_timed() && query.def.sources().any(|own| own == name))
             .map(|(id, query)| (id, &query.coverage))
     }
 

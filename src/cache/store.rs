@@ -14,6 +14,9 @@ pub trait Store {
 
     fn remove(&mut self, key: &[u8]) -> Removal;
 
+    /// The row has changed. Clients may hold a copy even if the store has none.
+    fn touch(&mut self, _key: &[u8]) {}
+
     fn stamp(&mut self, key: &[u8]) -> Option<Stamp>;
 }
 

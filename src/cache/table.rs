@@ -6,6 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::fills::Fills;
+use super::legacy::{self, Span};
 use super::notices::Notices;
 use super::reloads::Reloads;
 use super::results::Index;
@@ -19,6 +20,9 @@ pub struct Table {
     pub stats: Stats,
     /// Entries read before this are dead. Raising it drops the whole table in constant time.
     pub(super) floor: Tick,
+    /// The stamps of other processes that count too, until the floor rises.
+    pub(super) inherited: Vec<Span>,
+    pub(super) digest: u64,
     /// Floors for single keys or classes of spellings whose entries could not be deleted. A sweep lifts them.
     pub(super) masks: HashMap<u64, Tick>,
     /// Whether anything was stored since the floor last rose.
@@ -43,6 +47,8 @@ impl Table {
         let fills = if def.query.is_some() { Fills::one_at_a_time() } else { Fills::default() };
         let name_print = unproven::print_of(&def.name);
         Self {
+            inherited: Vec::new(),
+            digest: legacy::digest(&def),
             def,
             coverage,
             may_use_hooks,
@@ -61,17 +67,36 @@ impl Table {
         }
     }
 
-    /// Whether nothing has dropped the entry since it was read.
-    pub(super) fn holds(&self, key: &[u8], stamp: Stamp, now: Tick) -> bool {
-        let is_masked = |print| self.masks.get(&print).is_some_and(|&mask| mask > stamp.sent);
+    /// When the entry was read, unless something has dropped it since. `floor` is one more for this key.
+    pub(super) fn read_at(&self, key: &[u8], stamp: Stamp, floor: Option<Tick>, now: Tick) -> Option<Tick> {
+        let (read, ordered) = if self.is_own(stamp, now) {
+            (stamp.sent, stamp.sent)
+        } else {
+            (
+                self.inherited.iter().find_map(|span| span.translate(stamp.sent)).filter(|_| stamp.is_watched)?,
+                Tick::default(),
+            )
+        };
+        let is_masked = |print| self.masks.get(&print).is_some_and(|&mask| mask > ordered);
+        let is_dead = floor.is_some_and(|floor| floor > ordered)
+            || (!self.masks.is_empty() && spelling::any_print(&self.def, key, is_masked));
+        (!is_dead).then_some(read)
+    }
+
+    fn is_own(&self, stamp: Stamp, now: Tick) -> bool {
         (self.floor..=now).contains(&stamp.sent)
-            && (self.masks.is_empty() || !spelling::any_print(&self.def, key, is_masked))
+    }
+
+    /// Whether it is a query whose results are kept for a set time.
+    pub(super) fn is_timed(&self) -> bool {
+        self.def.query.is_some() && self.coverage == Coverage::Manual
     }
 
     /// How far behind MySQL the entry may be, given the time up to which the binlog has been applied.
     pub(super) fn doubt(&self, stamp: Stamp, binlog_current: Tick, now: Tick) -> Duration {
         match self.coverage {
             Coverage::Manual if stamp.is_watched => Duration::ZERO,
+            _ if !self.is_own(stamp, now) => now.since(binlog_current),
             Coverage::Binlog if stamp.is_watched => now.since(stamp.sent.max(binlog_current)),
             Coverage::Hooks if stamp.is_watched => now.since(stamp.sent.max(self.hooks_current)),
             _ => now.since(stamp.sent),

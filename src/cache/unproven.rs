@@ -105,6 +105,10 @@ pub struct Doubt<'a> {
 }
 
 impl Doubt<'_> {
+    pub fn covers_table(&self) -> bool {
+        self.table.rows.is_some()
+    }
+
     pub fn covers_row(&self, key: &[u8]) -> bool {
         self.table.rows.is_some() || (!self.rows.is_empty() && self.rows.contains_key(&spelling::fingerprint(key)))
     }

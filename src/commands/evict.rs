@@ -5,9 +5,9 @@ use std::time::Duration;
 use super::ids;
 use crate::cache::{Reason, Witness};
 use crate::engine::{Call, Engine, Halt};
-use crate::error::{Code, Result};
+use crate::error::{Code, Result, shown};
 use crate::host::{Permission, Server, Waker};
-use crate::model::{Mark, TableId, TableName};
+use crate::model::{Key, Mark, TableId, TableName, has_own_slot, slot};
 use crate::reply::Reply;
 
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -18,7 +18,17 @@ pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     let (call, witness) =
         if is_plugin { (&call.without_blocking(), Witness::Trigger) } else { (call, Witness::Client) };
     let outcome = engine.on_table(call, |engine, table, def| {
-        let keys = ids::all(def, &call.arguments[2..])?;
+        let keys = ids::in_one_slot(def, call)?;
+        let is_elsewhere = |key: &&Key| {
+            !engine.cache.is_home_of(key)
+                && has_own_slot(key)
+                && call.routed_by().is_some_and(|id| slot(id) != slot(key))
+        };
+        if let Some(key) = keys.iter().find(is_elsewhere) {
+            return Err(Code::BadId
+                .because(format!("another shard has {}; spell the id as it is there", shown(key)))
+                .into());
+        }
         keys.iter().try_for_each(|key| call.authorize(key, Permission::Delete))?;
         drop_dependents(engine, &def.name, witness);
         let mut keyspace = engine.keyspace(Some(call));
@@ -39,6 +49,7 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
         // The caller may know of a change that the binlog does not.
         Witness::Client => {
             engine.outdate_queued_rows();
+            engine.disclaim(name);
             engine.cache.drop_dependents(&engine.stored_name(name.clone()), Reason::Invalidate, |_| true)
         }
     }
@@ -49,6 +60,7 @@ pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     Waker::wake();
     engine.outdate_queued_rows();
     if call.arguments[1] == b"*" {
+        engine.disclaim_all();
         engine.cache.ids().into_iter().for_each(|table| flush_table(engine, table));
         return Ok(Reply::Ok);
     }
@@ -58,6 +70,7 @@ pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     }
     // Also for a table that is not loaded, or that only queries can serve because it has no key.
     let name = engine.stored_name(engine.blueprint()?.scope.resolve(call.arguments[1])?);
+    engine.disclaim(&name);
     let has_dependents = engine.cache.dependents(&name).next().is_some();
     engine.cache.drop_dependents(&name, Reason::Flush, |_| true);
     if has_dependents && engine.loaded_table(&name).is_none() {

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::ids;
+use super::{evict, ids};
 use crate::cache::Reason;
 use crate::engine::{Call, Engine, Halt, Job, Report};
 use crate::error::{Code, Error, Result};
@@ -40,7 +40,12 @@ pub fn hooks(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 
 /// Never waits: a writer in MySQL is holding its row locks until this answers.
 pub fn notice(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    if call.arguments[1] != b"LINK" {
+        // Sends the plug-in looking for the primary.
+        evict::check_primary()?;
+    }
     match (call.arguments[1], &call.arguments[2..]) {
+        (b"IDS", _) => return evict::invalidate(engine, &call.without_first_argument()),
         (b"LINK", [link, lost, probe @ ..]) => {
             let probe = probe
                 .first()

@@ -1,7 +1,9 @@
 //! Reads a call's ids, as keys, and its lists of columns. The table's key length says where one id ends.
 
+use crate::engine::Call;
 use crate::error::{Code, Error, Result, shown};
-use crate::model::{Key, TableDef};
+use crate::host::Server;
+use crate::model::{Key, TableDef, slot};
 
 const MOST_IDS: usize = 10_000;
 /// MySQL allows no more columns in a key.
@@ -39,6 +41,17 @@ pub fn all(def: &TableDef, arguments: &[&[u8]]) -> Result<Vec<Key>> {
     }
     check_count(arguments.len() / def.key.len())?;
     arguments.chunks(def.key.len()).map(|id| def.key_of(id)).collect()
+}
+
+/// The same for a call that a cluster has routed by its first id.
+pub fn in_one_slot(def: &TableDef, call: &Call) -> Result<Vec<Key>> {
+    let (keys, ids) = (all(def, &call.arguments[2..])?, call.arguments[2..].iter().step_by(def.key.len()));
+    match call.routed_by().filter(|_| keys.len() > 1 && Server::now().is_cluster()).map(slot) {
+        Some(first) if ids.into_iter().any(|id| slot(id) != first) => {
+            Err(Code::CrossSlot.because("the ids are not all in the same slot"))
+        }
+        _ => Ok(keys),
+    }
 }
 
 /// Refuses a call that no table could take, before its table is looked up.

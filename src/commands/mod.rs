@@ -19,6 +19,7 @@ use crate::reply::Reply;
 const TABLE: Argument = Text("table");
 const IDS: Argument = Repeated(&Text("id"));
 
+const FIELDS: Argument = Optional(&Clause("FIELDS", &[Integer("numcolumns"), Repeated(&Text("column"))]));
 const ONE_ROW: Command = Command {
     name: "",
     summary: "",
@@ -30,8 +31,8 @@ const ONE_ROW: Command = Command {
     routing: Routing::FirstId,
     arguments: &[TABLE, IDS],
 };
-const MANY_ROWS: Command =
-    Command { complexity: "O(N) where N is the number of ids", routing: Routing::AllIds, ..ONE_ROW };
+/// Redis cannot tell ids from the further parts of a composite key, so the module applies the slot rule itself.
+const MANY_ROWS: Command = Command { complexity: "O(N) where N is the number of ids", ..ONE_ROW };
 const NO_ROW: Command = Command {
     complexity: "O(1)",
     flags: "",
@@ -53,16 +54,21 @@ pub static ALL: &[(Command, Handler)] = &[
         Command {
             name: "mycache.get",
             summary: "Returns a MySQL row, from the cache if it is there",
-            arguments: &[
-                TABLE,
-                IDS,
-                Optional(&Clause("FIELDS", &[Integer("numcolumns"), Repeated(&Text("column"))])),
-                Optional(&Flag("JSON")),
-                Optional(&Flag("FRESH")),
-            ],
+            arguments: &[TABLE, IDS, FIELDS, Optional(&Flag("JSON")), Optional(&Flag("FRESH"))],
             ..ONE_ROW
         },
         read::get,
+    ),
+    (
+        Command {
+            name: "mycache.getkey",
+            summary: "Returns the MySQL row that has this Redis key",
+            arity: -2,
+            routing: Routing::Key,
+            arguments: &[Text("key"), FIELDS, Optional(&Flag("JSON")), Optional(&Flag("FRESH"))],
+            ..ONE_ROW
+        },
+        read::get_key,
     ),
     (Command { name: "mycache.mget", summary: "Returns several rows of a table", ..MANY_ROWS }, read::mget),
     (

@@ -2,6 +2,8 @@
 
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
 use crate::error::{Code, Error, shown};
+use crate::host::Server;
+use crate::model::{Slots, slot};
 use crate::reply::Reply;
 
 pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -26,6 +28,21 @@ pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
             _ => return Err(misuse(format!("unexpected {}", shown(word))).into()),
         }
     }
-    let key = query.key_of(&def.label, &def.stem, values)?;
+    let tag = if count == 0 { tag_without_parameters(engine, call)? } else { &[] };
+    let key = query.key_of(tag, &def.stem, values)?;
     engine.read(call, Request { table, def, view, quantity: Quantity::One, wants_fresh }, &[key])
+}
+
+/// What goes in the braces of the result's key: the name, unless a cluster has routed the call by an option.
+fn tag_without_parameters<'a>(engine: &Engine, call: &'a Call) -> Result<&'a [u8], Error> {
+    let name = call.arguments[1];
+    match call.routed_by() {
+        _ if !Server::now().is_cluster() => Ok(name),
+        Some(word) => Ok(word),
+        None if engine.slots.contains(slot(name)) => Ok(name),
+        None => match Slots::address_of(&Server::cluster_nodes(), slot(name)) {
+            Some(address) => Err(Code::Moved.because(format!("{} {address}", slot(name)))),
+            None => Ok(name),
+        },
+    }
 }

@@ -1,10 +1,11 @@
-//! GET, MGET, MGETJSON and KEY.
+//! GET, GETKEY, MGET, MGETJSON and KEY.
 
 use super::ids;
+use crate::cache::Store;
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
 use crate::error::{Code, Result, shown};
-use crate::host::Permission;
-use crate::model::TableDef;
+use crate::host::{Permission, Tracked};
+use crate::model::{TableDef, key};
 use crate::reply::Reply;
 
 pub fn get(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -13,6 +14,31 @@ pub fn get(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
         let (view, wants_fresh) = parse_options(def, options)?;
         engine.read(call, Request { table, def: def.clone(), view, quantity: Quantity::One, wants_fresh }, &[key])
     })
+}
+
+pub fn get_key(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
+    let (given, prefix) = (call.arguments[1], &engine.settings.place.prefix);
+    let misfit = |what: String| Code::BadId.because(format!("{} is not a row's key; {what}", shown(given)));
+    let label = key::label(prefix, given).ok_or_else(|| misfit(format!("expected {prefix}:<table>:{{<id>}}")))?;
+    let outcome = engine.on_named_table(call, &label, |engine, table, def| {
+        let parts: Vec<_> = key::parts(given).take(def.key.len() + 1).collect();
+        let key = ids::only(def, &parts.iter().map(|part| &**part).collect::<Vec<_>>())?;
+        // Redis has routed the call, and will track it, by exactly this name.
+        if *key != *given {
+            return Err(misfit(format!("that row's is {}", shown(&key))).into());
+        }
+        let (view, wants_fresh) = parse_options(def, &call.arguments[2..])?;
+        engine.read(call, Request { table, def: def.clone(), view, quantity: Quantity::One, wants_fresh }, &[key])
+    });
+    let is_backed = match &outcome {
+        Ok(Reply::Encoded(_)) | Err(Halt::Fail(_)) => true,
+        Ok(_) => engine.keyspace(Some(call)).stamp(given).is_some(),
+        Err(_) => false,
+    };
+    if let Some(client) = call.client.filter(|_| !is_backed) {
+        Tracked::add(client, given, engine.cache.now().after(engine.settings.rules.max_stale.mul_f32(0.9)));
+    }
+    outcome
 }
 
 fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(View, bool)> {
@@ -46,7 +72,7 @@ pub fn mget_json(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 fn get_many(engine: &mut Engine, call: &Call, view: View) -> Result<Reply, Halt> {
     ids::check_size(call.arguments)?;
     engine.on_table(call, |engine, table, def| {
-        let keys = ids::all(def, &call.arguments[2..])?;
+        let keys = ids::in_one_slot(def, call)?;
         engine.read(
             call,
             Request { table, def: def.clone(), view, quantity: Quantity::Many, wants_fresh: false },

@@ -35,7 +35,7 @@ pub fn overview(engine: &Engine) -> Fields {
         Coverage::None(_) if has_hooks => Coverage::Hooks,
         overall => overall,
     };
-    let has_unwatched = cache.tables().any(|(_, table)| !table.coverage.is_watched());
+    let has_unwatched = !engine.is_replica() && cache.tables().any(|(_, table)| !table.coverage.is_watched());
     let is_interrupted = coverage == Coverage::Binlog && engine.health.feed_error.is_some();
     let hooked = cache.tables().filter(|(_, table)| table.coverage == Coverage::Hooks);
     let current = if coverage == Coverage::Hooks {
@@ -49,7 +49,12 @@ pub fn overview(engine: &Engine) -> Fields {
         _ if location.is_none() => "unconfigured",
         None => "starting",
         Some(false) => "down",
-        Some(true) if is_behind || engine.behind.error.is_some() || has_unwatched || !coverage.is_watched() => {
+        Some(true)
+            if is_behind
+                || engine.behind.error.is_some()
+                || has_unwatched
+                || !(coverage.is_watched() || engine.is_replica()) =>
+        {
             "degraded"
         }
         Some(true) => "ok",
@@ -159,10 +164,11 @@ fn invalidation(query: &Table) -> String {
 fn of_coverage(engine: &Engine, coverage: &Coverage, own_ttl: Option<Duration>, lag: Option<Duration>) -> Fields {
     let cache = &engine.cache;
     let lifetime = cache.rules.lifetime(own_ttl, coverage.is_watched()).map_or(0, |lifetime| lifetime.as_millis());
-    let lag =
-        lag.filter(|_| matches!(coverage, Coverage::Binlog | Coverage::Hooks)).map(|lag| Reply::count(lag.as_millis()));
+    let lag = lag
+        .filter(|_| engine.is_replica() || matches!(coverage, Coverage::Binlog | Coverage::Hooks))
+        .map(|lag| Reply::count(lag.as_millis()));
     vec![
-        ("mode", Reply::text(coverage.name())),
+        ("mode", Reply::text(if engine.is_replica() { "replica" } else { coverage.name() })),
         ("reason", if let Coverage::None(reason) = coverage { Reply::text(reason) } else { Reply::Nil }),
         ("lifetime_ms", Reply::count(lifetime)),
         ("lag_ms", lag.unwrap_or(Reply::Nil)),

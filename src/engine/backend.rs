@@ -6,8 +6,8 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use super::Engine;
 use crate::cache::Reason;
 use crate::error::{Code, Error, Result};
-use crate::feed::Feed;
-use crate::host::{Server, Waker};
+use crate::feed::{Bookmark, Feed};
+use crate::host::Waker;
 use crate::settings::{Rules, Settings};
 use crate::source::schema::Blueprint;
 use crate::source::{Connector, Pool, Session, Workers};
@@ -27,14 +27,16 @@ pub struct Backend {
 }
 
 impl Backend {
-    pub fn new(settings: &Settings, blueprint: Blueprint, follows_binlog: bool) -> Option<Self> {
+    pub fn new(settings: &Settings, blueprint: Blueprint) -> Option<Self> {
         let (address, blueprint) = (settings.access.address.clone()?, Arc::new(blueprint));
         let connector = Arc::new(Connector::new(settings.access.clone(), address));
         let pool = new_pool(&connector, &settings.rules);
-        let follows = follows_binlog && !Server::now().is_replica();
-        let feed = follows.then(|| Feed::follow_binlog(connector.clone(), settings.rules.max_stale, Waker::wake));
-        let feed = feed.and_then(|feed| feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok());
-        Some(Self { blueprint, connector, epoch: 1, feed, pool, jobs: 0, completions: channel() })
+        Some(Self { blueprint, connector, epoch: 1, feed: None, pool, jobs: 0, completions: channel() })
+    }
+
+    pub fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) {
+        let feed = Feed::follow_binlog(self.connector.clone(), rules.max_stale, resume, Waker::wake);
+        self.feed = feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok();
     }
 
     pub fn adjust(&mut self, old: &Rules, new: &Rules, workers: &Workers) {
@@ -116,6 +118,9 @@ impl Engine {
             backend.epoch = epoch;
             log::warn!("a different server answers at {}; dropping everything cached", backend.connector.location());
             self.forget_tables(|_| true, Reason::ServerChanged);
+            if self.is_replica() {
+                self.distrust_primary();
+            }
         }
         completion.map(|completion| completion(self)).is_some()
     }

@@ -61,6 +61,10 @@ impl Call<'_> {
         self.arguments.get(self.routing.position()?).copied()
     }
 
+    pub fn without_first_argument(&self) -> Self {
+        Self { arguments: &self.arguments[1..], ..*self }
+    }
+
     pub fn without_blocking(&self) -> Self {
         Self { may_block: false, ..*self }
     }

@@ -18,11 +18,18 @@ impl Engine {
         match change {
             Change::Following(filter, visibility) => {
                 log::info!("following the binlog");
+                self.disinherit();
                 self.restart_feed(BinlogState::Followed(filter), Some(visibility));
+            }
+            Change::Resuming(filter, visibility) => {
+                log::info!("following the binlog from the saved position");
+                self.restart_feed(BinlogState::Followed(filter), Some(visibility));
+                self.load_inherited();
             }
             Change::Unavailable(reason) => {
                 let state = BinlogState::Unavailable(reason);
                 if self.cache.binlog != state {
+                    self.disinherit();
                     self.restart_feed(state, None);
                 }
             }
@@ -43,7 +50,8 @@ impl Engine {
                 self.forget_tables(move |name| extent.covers(name), reason);
             }
             Change::Visible(mark) => self.cache.raise_watermark(mark),
-            Change::Current { as_of, request } => {
+            Change::Current { as_of, request, bookmark } => {
+                self.succession.advance(bookmark);
                 self.cache.binlog_current = self.cache.binlog_current.max(as_of);
                 self.health.record_feed(None);
                 self.settle_writes(request);
@@ -72,6 +80,13 @@ impl Engine {
     /// Succeeds once reads show everything that MySQL had committed before the call.
     pub fn sync(&mut self, call: &Call) -> Result<Reply, Halt> {
         self.backend()?;
+        if self.is_replica() {
+            return self.sync_replica(call);
+        }
+        // Inherited entries are yet to be brought up to date.
+        if self.is_starting || (self.is_inheriting() && self.visibility.is_none()) {
+            return Err(self.health.feed_error.clone().map_or(Halt::Later, Halt::Fail));
+        }
         if self.wants_hook_probe(call) {
             return Err(Halt::HookProbe);
         }

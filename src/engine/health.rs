@@ -65,6 +65,9 @@ impl Health {
 impl Engine {
     /// Logs why a table has no feed, once for each reason.
     pub(super) fn report_coverage(&mut self, id: TableId) {
+        if self.is_replica() {
+            return;
+        }
         let Some(Table { def, coverage: Coverage::None(reason), .. }) = self.cache.table(id) else { return };
         let bound = self.cache.rules.max_stale.as_millis();
         if self.health.reported.insert(reason.clone()) {

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{Backend, Behind, Calls, ENGINE, Engine, Health, Hooks, Loads, Plugins, Sweeper, Warming, Writes};
-use crate::cache::{BinlogState, Cache, Reason, Tick};
+use crate::cache::{BinlogState, Cache, Reason, Store, Tick};
 use crate::catalog::Catalog;
-use crate::host::{self, Keyspace, Server, ServerEvent, Slots, Waker};
-use crate::model::{Mark, key};
+use crate::host::{self, Keyspace, Server, ServerEvent, Waker};
+use crate::model::{Mark, Slots, key};
 use crate::settings::Settings;
 use crate::source::Workers;
 use crate::source::schema::Blueprint;
@@ -24,6 +24,10 @@ impl Engine {
             visibility: None,
             feed_due: Tick::default(),
             is_started: false,
+            is_starting: false,
+            may_inherit: false,
+            succession: Default::default(),
+            replica: Default::default(),
             workers: Workers::default(),
             calls: Calls::default(),
             loads: Loads::default(),
@@ -73,33 +77,37 @@ impl Engine {
         if catalog == self.catalog { Ok(()) } else { self.apply_catalog(catalog).map_err(|error| error.message) }
     }
 
-    /// Drops everything cached, and connects anew. Waiting calls start again.
+    /// Forgets everything, and connects anew. Waiting calls start again.
     pub(super) fn restart(&mut self, reason: Reason) {
-        self.is_started = true;
+        // The state key must not be older than what has been dropped.
+        let is_state_current = !self.cache.take_legacy_change() && !self.succession.is_due();
+        self.may_inherit = reason == Reason::RedisEvent || (reason == Reason::Settings && is_state_current);
+        (self.is_started, self.is_starting) = (true, true);
         // The catalog was checked against these settings when either was set.
         let blueprint = Blueprint::new(&self.settings, &self.catalog).ok().flatten();
-        let backend = blueprint.and_then(|blueprint| Backend::new(&self.settings, blueprint, self.follows_binlog()));
+        let backend = blueprint.and_then(|blueprint| Backend::new(&self.settings, blueprint));
         if let Some(old) = std::mem::replace(&mut self.backend, backend) {
             old.retire(&self.workers);
         }
         self.health = Health::default();
-        let state = match self.feed() {
-            Some(_) => NOT_CONNECTED,
-            None if Server::now().is_replica() => "this Redis is a replica",
-            None => "the binlog is not followed; set mycache.feed to auto",
+        let state = match Server::now().is_replica() {
+            true => BinlogState::Replica,
+            false if self.follows_binlog() => BinlogState::Unavailable(NOT_CONNECTED.into()),
+            false => BinlogState::Unavailable("the binlog is not followed; set mycache.feed to auto".into()),
         };
-        self.cache.restart_feed(BinlogState::Unavailable(state.into()), reason);
-        self.visibility = None;
-        self.feed_due = self.feed().map_or(Tick::default(), |_| Tick::now().after(self.settings.rules.timeout / 2));
+        self.cache.restart_feed(state, reason);
+        self.cache.offer(Vec::new());
         self.cache.request_sweep();
-        (self.loads, self.hooks, self.warming) = Default::default();
+        (self.visibility, self.feed_due) = (None, Tick::NEVER);
+        (self.loads, self.hooks, self.warming, self.succession, self.replica) = Default::default();
         self.settle_writes(u64::MAX);
-        (self.writes, self.slots) = (Writes::default(), Slots::now());
-        if Server::now().is_replica() {
+        self.writes = Writes::default();
+        if self.is_replica() {
             // The streams are the new primary's to apply.
             self.behind = Behind::default();
         }
         self.behind.forget_jobs();
+        self.check_slots();
         self.reread_streams(None);
         self.preload(|_| true);
         self.calls.retry_all();
@@ -107,38 +115,107 @@ impl Engine {
     }
 
     pub(super) fn start(&mut self) {
-        if !self.is_started {
-            self.restart(Reason::Settings);
+        if !self.is_started && !Server::now().is_loading() {
+            self.restart(Reason::RedisEvent);
+        }
+    }
+
+    /// The rest of `restart`. It reads keys, which a command in a cluster can do only in its own slot.
+    pub(super) fn finish_starting(&mut self) {
+        if !std::mem::take(&mut self.is_starting) {
+            return;
+        }
+        self.feed_due = Tick::default();
+        if self.is_replica() {
+            return self.distrust_primary();
+        }
+        let follows = self.backend.is_some() && self.follows_binlog();
+        let resume = (follows && self.may_inherit).then(|| self.inherit()).flatten();
+        if resume.is_none() {
+            self.disinherit();
+        }
+        if let Some(backend) = self.backend.as_mut().filter(|_| follows) {
+            backend.follow_binlog(&self.settings.rules, resume);
+            self.feed_due = Tick::now().after(self.settings.rules.timeout / 2);
+        }
+    }
+
+    /// Redis raises no event when slots move.
+    pub(super) fn check_slots(&mut self) {
+        let is_cluster = Server::now().is_cluster();
+        let slots = if is_cluster {
+            Slots::own(&Server::cluster_nodes()).unwrap_or_default()
+        } else {
+            Slots::without_cluster()
+        };
+        if slots == self.slots {
+            return;
+        }
+        let old = std::mem::replace(&mut self.slots, slots.clone());
+        if is_cluster {
+            let moved =
+                old.iter().filter(|&own| !slots.contains(own)).chain(slots.iter().filter(|&own| !old.contains(own)));
+            moved.for_each(|own| self.reread_streams(Some(own)));
+            self.cache.set_slots(slots);
+            self.succession.rewrite();
+            self.replica.look_for_state();
         }
     }
 
     pub fn notice(&mut self, event: ServerEvent) {
-        let reason = if matches!(event, ServerEvent::Flushed { .. }) { Reason::Flush } else { Reason::RedisEvent };
-        let affected = match event {
+        match event {
             // Loading a dump also raises events before the engine has started.
-            _ if !self.is_started => return,
-            ServerEvent::RoleChanged => return self.restart(Reason::RedisEvent),
-            ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => return,
-            ServerEvent::DataReplaced | ServerEvent::Flushed { .. } => {
-                self.reread_streams(None);
-                self.outdate_queued_rows();
-                self.cache.ids()
+            _ if !self.is_started => {}
+            // A cluster node gets its slots only after this event, so starting is left to whatever runs next.
+            ServerEvent::RoleChanged => {
+                self.is_started = false;
+                Waker::wake();
             }
-            // A replica trusts no entry, and gets its primary's batches of fills this way.
-            ServerEvent::KeyArrived(_) if Server::now().is_replica() => return,
-            ServerEvent::KeyArrived(key) => {
-                if let Some(slot) = self.is_queue_key(key) {
-                    return self.reread_streams(Some(slot));
-                }
-                let Some(stem) = key::stem_of(&self.settings.place.prefix, key) else { return };
-                self.cache.owner_of(stem).into_iter().collect()
+            ServerEvent::Flushed { db } if db.is_some_and(|db| db != self.settings.place.db) => {}
+            ServerEvent::Flushed { .. } => {
+                self.stop_warming(|_| true, "by a flush of Redis");
+                self.replace_data(Reason::Flush);
             }
-        };
-        if reason == Reason::Flush {
-            self.stop_warming(|_| true, "by a flush of Redis");
+            ServerEvent::DataReplaced => self.replace_data(Reason::RedisEvent),
+            ServerEvent::OwnKeyChanged(key) if self.is_state_key(key) => match self.is_replica() {
+                true => self.read_primary_state(key),
+                false => self.succession.rewrite(),
+            },
+            // A replica gets its primary's batches of fills this way.
+            ServerEvent::KeyArrived(key) if !self.is_replica() => self.receive_key(key),
+            ServerEvent::KeyArrived(_) | ServerEvent::OwnKeyChanged(_) => {}
         }
-        affected.into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), reason));
+    }
+
+    fn replace_data(&mut self, reason: Reason) {
+        self.cache.ids().into_iter().for_each(|id| self.cache.drop_table(id, Mark::default(), reason));
         self.cache.request_sweep();
+        self.reread_streams(None);
+        self.outdate_queued_rows();
+        self.disclaim_all();
+        self.succession.rewrite();
+        if self.is_replica() {
+            self.distrust_primary();
+        }
+        Waker::wake();
+    }
+
+    fn receive_key(&mut self, key: &[u8]) {
+        if let Some(slot) = self.is_queue_key(key) {
+            self.reread_streams(Some(slot));
+            return Waker::wake();
+        }
+        if self.is_state_key(key) {
+            self.succession.rewrite();
+        }
+        let Some(stem) = key::stem_of(&self.settings.place.prefix, key) else { return };
+        self.cache.request_sweep();
+        self.cache.disclaim(|_| true);
+        // Another shard's entry is never served. One of ours may have missed evictions while it was away.
+        let is_ours = |id: &_| self.keyspace(None).stamp(key).is_some_and(|stamp| self.cache.holds(*id, key, stamp));
+        if let Some(id) = self.cache.owner_of(stem).filter(is_ours) {
+            self.cache.drop_table(id, Mark::default(), Reason::RedisEvent);
+        }
     }
 }
 

@@ -11,6 +11,8 @@ mod lifecycle;
 mod policies;
 mod pump;
 mod reads;
+mod replica;
+mod succession;
 mod sweeper;
 mod tables;
 mod view;
@@ -26,6 +28,8 @@ pub use self::health::Health;
 pub use self::hooks::Report;
 use self::hooks::{Hooks, Plugins};
 pub use self::reads::{Quantity, Request};
+use self::replica::Replica;
+use self::succession::Succession;
 use self::sweeper::Sweeper;
 use self::tables::Loads;
 pub use self::view::View;
@@ -35,8 +39,8 @@ use self::writes::{Behind, Writes};
 use crate::cache::{Cache, Reason, Tick};
 use crate::catalog::Catalog;
 use crate::feed::Visibility;
-use crate::host::{Gil, Keyspace, Server, Slots};
-use crate::model::Key;
+use crate::host::{Gil, Keyspace, Server};
+use crate::model::{Key, Slots, slot, tag_of};
 use crate::settings::Settings;
 use crate::source::Workers;
 
@@ -53,6 +57,11 @@ pub struct Engine {
     /// Until the feed first reports, or until this, tables are not loaded: they would only be dropped again.
     feed_due: Tick,
     is_started: bool,
+    /// The next pump has to find out where to follow the binlog from, and whether what is stored may be used.
+    is_starting: bool,
+    may_inherit: bool,
+    succession: Succession,
+    replica: Replica,
     workers: Workers,
     calls: Calls,
     loads: Loads,
@@ -69,7 +78,7 @@ pub struct Engine {
     sweeper: Sweeper,
     writes: Writes,
     pub behind: Behind,
-    slots: Slots,
+    pub slots: Slots,
     tidied: Tick,
 }
 
@@ -99,11 +108,16 @@ impl Engine {
         [":@", name].iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
         if Server::now().is_cluster() {
             let mut digits = itoa::Buffer::new();
-            ["{", digits.format(crate::host::tag_of(slot)), "}"]
-                .iter()
-                .for_each(|part| key.extend_from_slice(part.as_bytes()));
+            ["{", digits.format(tag_of(slot)), "}"].iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
         }
         key
+    }
+
+    /// The slot, if `key` is what `own_key` gives for it.
+    fn is_own_key(&self, name: &str, key: &[u8]) -> Option<u16> {
+        let rest = key.strip_prefix(self.settings.place.prefix.as_bytes())?.strip_prefix(b":@")?;
+        rest.strip_prefix(name.as_bytes())?;
+        Some(if Server::now().is_cluster() { slot(key) } else { 0 }).filter(|&slot| *self.own_key(name, slot) == *key)
     }
 
     pub fn waiting_calls(&self) -> usize {

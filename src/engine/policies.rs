@@ -21,8 +21,6 @@ const REFUSED_PACE: Duration = Duration::from_secs(30);
 const LOAD_PACE: Duration = Duration::from_secs(1);
 /// RELOAD waits for a sweep for at most this many times `timeout-ms`.
 const SWEEP_PATIENCE: u32 = 8;
-/// No call has this id.
-const NO_CALL: u64 = 0;
 
 impl Engine {
     /// Reads the catalog again. It is checked against MySQL first, if MySQL answers.
@@ -109,6 +107,7 @@ impl Engine {
     /// A trigger has reported a change to the table, which may be loaded or not.
     pub fn drop_dependents_on_notice(&mut self, name: &TableName) {
         self.outdate_queued_rows_for_reads();
+        self.disclaim(name);
         if self.catalog.queries.is_empty() {
             return;
         }
@@ -117,6 +116,17 @@ impl Engine {
         // Where the binlog reports the change too, it does so more precisely.
         let trusts_binlog = own_feed.unwrap_or(self.settings.rules.feed).allows_binlog();
         self.cache.drop_dependents(&name, Reason::Hook, |coverage| !trusts_binlog || *coverage != Coverage::Binlog);
+    }
+
+    /// For a change that inherited entries must not outlive, if their table is yet to be loaded.
+    pub fn disclaim(&mut self, name: &TableName) {
+        self.may_inherit = false;
+        self.cache.disclaim(|own| own.lowercase() == name.lowercase());
+    }
+
+    pub fn disclaim_all(&mut self) {
+        self.may_inherit = false;
+        self.cache.disclaim(|_| true);
     }
 
     pub(super) fn follows_binlog(&self) -> bool {
@@ -152,7 +162,7 @@ impl Engine {
         self.residents_loaded = now;
         let warming = self.warming.running().filter(|name| self.loaded_table(name).is_none()).cloned();
         for name in warming.chain(self.unloaded_mirrors()).chain(self.unloaded_queries(now)).collect::<Vec<_>>() {
-            self.loads.want(name, NO_CALL, now.after(LOAD_PACE));
+            self.loads.want_unasked(name, now.after(LOAD_PACE));
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::Engine;
 use crate::cache::Tick;
 use crate::feed::probe_interval;
-use crate::host::{self, Memos, Server, Waker};
+use crate::host::{self, Memos, Server, Tracked, Waker};
 
 pub(super) const BUSY_TICK: Duration = Duration::from_millis(10);
 const IDLE_TICK: Duration = Duration::from_millis(100);
@@ -17,6 +17,14 @@ const MEMOS_AGED_PER_TIDY: usize = 100;
 impl Engine {
     /// Handles what the background threads have sent, then starts what can be started.
     pub fn pump(&mut self) {
+        self.start();
+        if !self.is_started {
+            return;
+        }
+        self.finish_starting();
+        self.tend_replica();
+        // Before any fill too, so that no replica gets an entry ahead of the state that describes it.
+        self.tend_succession();
         let began = Tick::now();
         // `|` so that neither source can starve the other.
         while self.apply_next_change() | self.complete_next_job() {
@@ -42,6 +50,7 @@ impl Engine {
             Waker::wake();
         }
         self.sweep();
+        self.tend_succession();
     }
 
     /// Hands out the free connections, in order of urgency.
@@ -51,6 +60,7 @@ impl Engine {
         }
         while self.has_free_connection()
             && (self.start_hook_probe()
+                || self.start_replica_probe()
                 || self.start_load()
                 || self.start_job()
                 || self.start_writes()
@@ -75,7 +85,6 @@ impl Engine {
 
     pub(super) fn on_tick() {
         let next = Self::with(|engine| {
-            engine.start();
             engine.expire_calls();
             engine.calls.retry_postponed();
             engine.pump();
@@ -89,6 +98,8 @@ impl Engine {
     fn tidy(&mut self) {
         if Tick::now().since(self.tidied) >= IDLE_TICK / 2 {
             self.tidied = Tick::now();
+            self.check_slots();
+            Tracked::expire(self.tidied);
             self.cache.tidy();
             self.behind.queue.tidy(self.tidied);
             self.cache.prune_indexes(&mut self.keyspace(None), RESULTS_CHECKED_PER_TIDY);

@@ -50,7 +50,7 @@ impl Engine {
 
     pub(super) fn sweep(&mut self) {
         self.sweeper.is_wanted |= self.cache.take_sweep_request();
-        if !self.sweeper.is_busy() || Tick::now() < self.sweeper.next_turn {
+        if !self.sweeper.is_busy() || self.is_inheriting() || Tick::now() < self.sweeper.next_turn {
             return;
         }
         let server = Server::now();
@@ -86,6 +86,8 @@ impl Engine {
                 let is_dead = keyspace
                     .stamp(&key)
                     .is_some_and(|stamp| !table.is_some_and(|id| self.cache.holds(id, &key, stamp)));
+                // Another shard's state comes along with its slot.
+                let is_dead = is_dead || (self.is_state_key(&key) && self.state_key().is_some_and(|own| own != key));
                 if is_dead && keyspace.remove(&key) == Removal::Refused {
                     self.sweeper.is_wanted = true;
                     return;

@@ -61,6 +61,16 @@ impl Loads {
         load.deadline = load.deadline.max(deadline);
     }
 
+    /// For a load that no call waits for.
+    pub fn want_unasked(&mut self, name: TableName, deadline: Tick) {
+        // No call has the id 0.
+        self.want(name, 0, deadline);
+    }
+
+    pub fn is_pending(&self, name: &TableName) -> bool {
+        self.queued.contains_key(name) || self.running.contains_key(name)
+    }
+
     /// What is being loaded, or was refused, may be out of date if it depends on a table that `concerns` picks.
     pub fn overtake(&mut self, concerns: impl Fn(&TableName) -> bool + 'static) {
         self.refusals.clear();
@@ -88,7 +98,16 @@ impl Engine {
         call: &Call,
         work: impl FnOnce(&mut Self, TableId, &Arc<TableDef>) -> Result<Reply, Halt>,
     ) -> Result<Reply, Halt> {
-        let id = self.find_table(call)?;
+        self.on_named_table(call, call.arguments[1], work)
+    }
+
+    pub fn on_named_table(
+        &mut self,
+        call: &Call,
+        spelled: &[u8],
+        work: impl FnOnce(&mut Self, TableId, &Arc<TableDef>) -> Result<Reply, Halt>,
+    ) -> Result<Reply, Halt> {
+        let id = self.find_table(call, spelled)?;
         let table = self.cache.table(id).ok_or_else(Error::internal)?;
         let (def, known) = (table.def.clone(), table.definition_known(self.cache.binlog_current));
         match work(self, id, &def) {
@@ -102,8 +121,7 @@ impl Engine {
         }
     }
 
-    fn find_table(&mut self, call: &Call) -> Result<TableId, Halt> {
-        let spelled = call.arguments[1];
+    fn find_table(&mut self, call: &Call, spelled: &[u8]) -> Result<TableId, Halt> {
         let by_other_spelling = || self.cache.table_id(self.loads.labels.get(spelled)?.as_bytes());
         if let Some(id) = self.cache.table_id(spelled).or_else(by_other_spelling) {
             return Ok(id);

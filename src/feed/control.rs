@@ -21,11 +21,12 @@ struct State {
     requested: u64,
     is_nudged: bool,
     is_stopped: bool,
+    is_released: bool,
 }
 
 impl Control {
     pub fn new(max_stale: Duration) -> Self {
-        let state = State { max_stale, requested: 0, is_nudged: false, is_stopped: false };
+        let state = State { max_stale, requested: 0, is_nudged: false, is_stopped: false, is_released: false };
         Self { state: Mutex::new(state), changed: Condvar::new() }
     }
 
@@ -49,6 +50,14 @@ impl Control {
 
     pub fn stop(&self) {
         self.update(|state| state.is_stopped = true);
+    }
+
+    pub fn release(&self) {
+        self.update(|state| state.is_released = true);
+    }
+
+    pub fn wait_for_release(&self) {
+        self.changed.wait_while(&mut self.state.lock(), |state| !state.is_released && !state.is_stopped);
     }
 
     pub fn nudge(&self) {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
-pub use self::binlog::Visibility;
+pub use self::binlog::{Bookmark, Visibility};
 use self::control::Control;
 pub use self::control::probe_interval;
 pub use self::watchlist::Watchlist;
@@ -25,6 +25,8 @@ const MOST_WAITING: usize = 256;
 pub enum Change {
     /// The binlog is followed from its current end. Nothing is known about the time before.
     Following(LogFilter, Arc<Visibility>),
+    /// The binlog is followed from the bookmark that the feed was given, once `Feed::release` has been called.
+    Resuming(LogFilter, Arc<Visibility>),
     /// The server's binlog cannot be used, for this reason.
     Unavailable(String),
     /// The connection is lost. What happens meanwhile will be reported later, or `Following` will.
@@ -53,6 +55,7 @@ pub enum Change {
     Current {
         as_of: Tick,
         request: u64,
+        bookmark: Option<Bookmark>,
     },
 }
 
@@ -99,11 +102,21 @@ pub struct Feed {
 
 impl Feed {
     /// `wake` is called after each change is sent.
-    pub fn follow_binlog(connector: Arc<Connector>, max_stale: Duration, wake: fn()) -> std::io::Result<Self> {
+    pub fn follow_binlog(
+        connector: Arc<Connector>,
+        max_stale: Duration,
+        resume: Option<Bookmark>,
+        wake: fn(),
+    ) -> std::io::Result<Self> {
         let (sender, changes) = sync_channel(MOST_WAITING);
         let (watchlist, control) = (Arc::new(Watchlist::default()), Arc::new(Control::new(max_stale)));
-        let follower =
-            binlog::Follower::new(connector, watchlist.clone(), control.clone(), Outbox { changes: sender, wake });
+        let follower = binlog::Follower::new(
+            connector,
+            watchlist.clone(),
+            control.clone(),
+            resume,
+            Outbox { changes: sender, wake },
+        );
         std::thread::Builder::new().name("mycache-probe".into()).spawn(move || follower.run())?;
         Ok(Self { watchlist, control, changes })
     }
@@ -115,6 +128,10 @@ impl Feed {
     /// Asks for a `Change::Current` that covers this moment. Returns the request's number.
     pub fn request_probe(&self) -> u64 {
         self.control.request_probe()
+    }
+
+    pub fn release(&self) {
+        self.control.release();
     }
 
     pub fn set_max_stale(&self, max_stale: Duration) {

@@ -30,7 +30,6 @@ pub struct Command {
 pub enum Routing {
     None,
     FirstId,
-    AllIds,
     /// The first argument is a real key.
     Key,
 }
@@ -40,7 +39,7 @@ impl Routing {
     pub fn position(self) -> Option<usize> {
         match self {
             Self::None => None,
-            Self::FirstId | Self::AllIds => Some(2),
+            Self::FirstId => Some(2),
             Self::Key => Some(1),
         }
     }
@@ -102,7 +101,6 @@ impl Command {
             spec.begin_search_type = raw::RedisModuleKeySpecBeginSearchType_REDISMODULE_KSPEC_BS_INDEX;
             spec.bs.index.pos = self.routing.position().unwrap_or(0) as c_int;
             spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
-            spec.fk.range.lastkey = if self.routing == Routing::AllIds { -1 } else { 0 };
             spec.fk.range.keystep = 1;
             let info = RedisModuleCommandInfo {
                 version: &version,

@@ -14,6 +14,8 @@ use crate::settings::Settings;
 
 /// 0.1.0, as Redis shows it.
 const VERSION: c_int = 100;
+/// Valkey refuses `CLUSTER MIGRATESLOTS` while any module lacks this option.
+const HANDLE_ATOMIC_SLOT_MIGRATION: u32 = 1 << 5;
 
 /// What the host needs from the rest of the crate. Every function runs under Redis's global lock.
 pub trait Module {
@@ -71,6 +73,9 @@ unsafe fn load<M: Module>(ctx: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Resu
         }
         let options =
             raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
+        let mut found = std::ptr::null_mut::<std::ffi::c_void>();
+        let is_valkey = api!(RedisModule_GetApi(c"ValkeyModule_Alloc".as_ptr(), (&raw mut found).cast())) == OK;
+        let options = options | if is_valkey { HANDLE_ATOMIC_SLOT_MIGRATION } else { 0 };
         api!(RedisModule_SetModuleOptions(ctx, options as c_int));
         let settings = config::register::<M>(ctx, &Settings::from_load_arguments(arguments)?);
         let settings = settings.ok_or("a setting was refused")?;

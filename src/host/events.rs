@@ -24,6 +24,8 @@ pub enum ServerEvent<'a> {
     },
     /// One key was moved or restored into place.
     KeyArrived(&'a [u8]),
+    /// A key that may be one of the module's own was written or deleted.
+    OwnKeyChanged(&'a [u8]),
 }
 
 /// Asks the main thread to run `Module::wake` soon. Any thread may do so.
@@ -113,6 +115,8 @@ extern "C" fn on_key_event<M: Module>(
         Memos::forget(key);
         if matches!(event, b"restore" | b"rename_to" | b"copy_to" | b"move_to") {
             M::notice(ServerEvent::KeyArrived(key));
+        } else if key.contains(&b'@') {
+            M::notice(ServerEvent::OwnKeyChanged(key));
         }
     });
     OK

@@ -9,15 +9,15 @@ use smallvec::SmallVec;
 
 use super::server::context;
 use super::string::{Str, bytes};
-use super::{Form, Memos, OK, Server, dump, slot};
+use super::{Form, Memos, OK, Server, Tracked, dump, tracking};
 use crate::cache::{Removal, Stamp, Store};
-use crate::model::{Key, Row, STAMP_FIELD, TableDef};
+use crate::model::{Key, Row, STAMP_FIELD, TableDef, slot};
 use crate::reply::Reply;
 
 /// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
 pub const UNEVICTABLE_SHARE: f32 = 0.8;
 const BULK_ROWS: usize = 8;
-const END: *mut RedisModuleString = null_mut();
+pub(super) const END: *mut RedisModuleString = null_mut();
 
 /// Access to one database, for the length of one command or timer.
 pub struct Keyspace {
@@ -54,13 +54,16 @@ impl Open {
     }
 
     fn stamp(&self) -> Option<Stamp> {
-        let (field, mut value) = (Str::new(STAMP_FIELD.as_bytes()), END);
+        Stamp::decode(self.field(STAMP_FIELD.as_bytes())?.bytes())
+    }
+
+    pub fn field(&self, name: &[u8]) -> Option<Str> {
+        let (field, mut value) = (Str::new(name), END);
         // SAFETY: the key is open, the argument list ends in null, and the value is ours to free.
-        let value = unsafe {
+        unsafe {
             api!(RedisModule_HashGet(self.0, 0, field.raw(), &mut value, END));
             Str::adopt(value)
-        };
-        Stamp::decode(value?.bytes())
+        }
     }
 }
 
@@ -104,7 +107,8 @@ impl Keyspace {
     /// keyspace notifications are on: their subscribers expect `hset`.
     pub fn for_rows(self, count: usize) -> Self {
         // SAFETY: the function only reads a setting.
-        Self { is_bulk: count >= BULK_ROWS && unsafe { api!(RedisModule_GetNotifyKeyspaceEvents()) } == 0, ..self }
+        let is_silent = unsafe { api!(RedisModule_GetNotifyKeyspaceEvents()) } == 0;
+        Self { is_bulk: count >= BULK_ROWS && Tracked::is_empty() && is_silent, ..self }
     }
 
     pub fn reaches(&self, key: &[u8]) -> bool {
@@ -156,7 +160,7 @@ impl Keyspace {
         for (field, value) in self.field_names.1.iter().zip(&values) {
             fields.extend(value.iter().flat_map(|value| [field.raw(), value.raw()]));
         }
-        unlink(&hash, name);
+        let is_silent = !unlink(&hash, name) && Tracked::contains(name.bytes());
         // SAFETY: the key is open for writing and empty. Each format matches its arguments.
         unsafe {
             for pair in fields.chunks_exact(2) {
@@ -176,9 +180,12 @@ impl Keyspace {
             }
         }
         drop(hash);
-        announce(name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
+        if !is_silent {
+            tracking::signal(name);
+        }
+        notify(name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
         if expiry.is_some() {
-            announce(name, raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
+            notify(name, raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
         }
         true
     }
@@ -217,12 +224,13 @@ impl Store for Keyspace {
         if !(self.server.takes_writes() && self.reaches(key)) {
             return Removal::Refused;
         }
-        let name = Str::new(key);
-        if !Open::for_writing(&name).is_some_and(|key| unlink(&key, &name)) {
-            return Removal::Missing;
+        if self.delete(key) { Removal::Removed } else { Removal::Missing }
+    }
+
+    fn touch(&mut self, key: &[u8]) {
+        if Tracked::contains(key) {
+            tracking::signal(&Str::new(key));
         }
-        announce(&name, raw::REDISMODULE_NOTIFY_GENERIC, c"del");
-        Removal::Removed
     }
 
     fn stamp(&mut self, key: &[u8]) -> Option<Stamp> {
@@ -265,11 +273,13 @@ pub(super) fn unlink(key: &Open, name: &Str) -> bool {
 
 /// Tells WATCH, client-side caches and keyspace subscribers, the module's own among them.
 pub(super) fn announce(name: &Str, class: c_int, event: &CStr) {
+    tracking::signal(name);
+    notify(name, class, event);
+}
+
+fn notify(name: &Str, class: c_int, event: &CStr) {
     // SAFETY: the context and the name are valid.
-    unsafe {
-        api!(RedisModule_SignalModifiedKey(context(), name.raw()));
-        api!(RedisModule_NotifyKeyspaceEvent(context(), class, event.as_ptr(), name.raw()));
-    }
+    unsafe { api!(RedisModule_NotifyKeyspaceEvent(context(), class, event.as_ptr(), name.raw())) };
 }
 
 struct FieldScan<'a> {

@@ -19,7 +19,6 @@ mod acl;
 #[cfg(not(test))]
 mod allocator;
 mod client;
-mod cluster;
 mod command;
 mod config;
 mod dump;
@@ -29,20 +28,23 @@ mod keyspace;
 mod logger;
 mod memo;
 mod output;
+mod plain;
 mod server;
 mod streams;
 mod string;
+mod tracking;
 
 pub use acl::{Permission, User};
 pub use client::{Blocked, Client};
-pub use cluster::{Slots, slot, tag_of};
 pub use command::{Argument, Command, Routing};
 pub use entry::Module;
 pub use events::{ServerEvent, Waker, set_timer};
 pub use keyspace::{Cursor, Entry, Keyspace};
 pub use memo::{Encoded, Form, Memos};
+pub use plain::Audience;
 pub use server::{Gil, Server};
 pub use streams::stream_id_after;
+pub use tracking::Tracked;
 
 const OK: std::ffi::c_int = redis_module::raw::REDISMODULE_OK as _;
 const ERR: std::ffi::c_int = redis_module::raw::REDISMODULE_ERR as _;

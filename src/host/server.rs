@@ -72,11 +72,31 @@ impl Server {
         self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
 
+    /// The reply to `CLUSTER NODES`.
+    pub fn cluster_nodes() -> String {
+        // SAFETY: the format matches the arguments, and the reply is freed after its text is copied.
+        unsafe {
+            let reply = api!(RedisModule_Call(context(), c"CLUSTER".as_ptr(), c"c".as_ptr(), c"NODES".as_ptr()));
+            if reply.is_null() {
+                return String::new();
+            }
+            let mut length = 0;
+            let start = api!(RedisModule_CallReplyStringPtr(reply, &mut length));
+            let text = (!start.is_null())
+                .then(|| String::from_utf8_lossy(std::slice::from_raw_parts(start.cast(), length)).into_owned());
+            api!(RedisModule_FreeCallReply(reply));
+            text.unwrap_or_default()
+        }
+    }
+
+    pub fn is_loading(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING)
+    }
+
     /// Propagating a write during a write pause aborts the server.
     pub fn takes_writes(self) -> bool {
-        let is_busy = self.has(raw::REDISMODULE_CTX_FLAGS_LOADING | raw::REDISMODULE_CTX_FLAGS_ASYNC_LOADING);
         // SAFETY: the function only reads a flag.
-        !self.is_replica() && !is_busy && unsafe { api!(RedisModule_AvoidReplicaTraffic()) } == 0
+        !self.is_replica() && !self.is_loading() && unsafe { api!(RedisModule_AvoidReplicaTraffic()) } == 0
     }
 
     /// The share of `maxmemory` in use, or 0 if there is no limit.

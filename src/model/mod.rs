@@ -9,6 +9,7 @@ mod policy;
 mod query;
 pub mod result_set;
 mod row;
+mod slots;
 mod table;
 mod temporal;
 mod write;
@@ -20,6 +21,7 @@ pub use name::{Scope, TableName};
 pub use policy::{IdOwner, OnChange, Policy, WriteMode};
 pub use query::{Dependency, QueryDef, Tag, Template, Term};
 pub use row::Row;
+pub use slots::{Slots, has_own_slot, slot, tag_of};
 pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
 pub use write::{Action, Change, Field, IfMissing, Value, Write};
 

@@ -80,11 +80,11 @@ impl Template {
 }
 
 impl QueryDef {
-    /// A query without parameters has its name in the braces, so that a cluster spreads such queries.
-    pub fn key_of(&self, name: &str, stem: &[u8], values: &[&[u8]]) -> Result<Key> {
+    /// A query without parameters has `tag` in the braces.
+    pub fn key_of(&self, tag: &[u8], stem: &[u8], values: &[&[u8]]) -> Result<Key> {
         let mut key = Key::from_slice(stem);
         if values.is_empty() {
-            key::push_part(&mut key, 0, name.as_bytes());
+            key::push_part(&mut key, 0, tag);
         }
         for (index, (parameter, &value)) in self.parameters.iter().zip(values).enumerate() {
             table::check_length(value)?;

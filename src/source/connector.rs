@@ -132,8 +132,16 @@ impl Connector {
         let zero_dates = mode.split(',').filter(|flag| matches!(*flag, "NO_ZERO_DATE" | "NO_ZERO_IN_DATE"));
         let strict_mode = zero_dates.fold(STRICT_MODE.to_owned(), |all, flag| all + "," + flag);
         let logs_statements = format == "STATEMENT";
-        let mut session =
-            Session { conn, flavor, folds_names: false, epoch: 0, strict_mode, logs_statements, longest_packet };
+        let mut session = Session {
+            conn,
+            flavor,
+            folds_names: false,
+            epoch: 0,
+            identity: String::new(),
+            strict_mode,
+            logs_statements,
+            longest_packet,
+        };
         let (own_settings, own_identity) = match flavor {
             Flavor::MariaDb => {
                 (format!("max_statement_time = {}, query_cache_type = OFF", timeout.as_secs_f64()), "''")
@@ -154,6 +162,7 @@ impl Connector {
         ))?;
         session.folds_names = facts.number(0) != 0;
         let found: Vec<String> = (0..7).map(|column| facts.text(column)).collect();
+        session.identity = found.join(" ");
         let mut known = self.identity.lock();
         if *known != found {
             *known = found;

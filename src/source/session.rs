@@ -20,6 +20,8 @@ pub struct Session {
     pub folds_names: bool,
     /// Which of the servers that have answered at the address this is; see `Connector::epoch`.
     pub epoch: u64,
+    /// What tells the server from any other.
+    pub identity: String,
     /// The `sql_mode` for writes: strict, with the server's own rules for zero dates.
     pub strict_mode: String,
     pub logs_statements: bool,

@@ -132,6 +132,13 @@ impl Client {
         info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap_or_default().to_owned()
     }
 
+    /// The number of keys, apart from the module's state.
+    pub fn entries(&mut self) -> i64 {
+        let (all, state): (i64, i64) =
+            redis::pipe().atomic().cmd("DBSIZE").exists("mycache:@state").query(&mut self.0).unwrap();
+        all - state
+    }
+
     pub fn exists(&mut self, key: &str) -> bool {
         self.number(&format!("EXISTS {key}")) == 1
     }

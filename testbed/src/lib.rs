@@ -4,27 +4,31 @@
 //! that is missing or does not start is a panic, never a skip.
 
 mod client;
+mod cluster;
 mod database;
 mod mysqld;
 mod process;
 mod proxy;
 mod redis_server;
 mod rig;
+mod router;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, text};
+pub use cluster::Cluster;
 pub use database::{Database, Row};
 pub use mysqld::{Mysqld, is_mariadb};
 pub use process::{Process, built, free_port, workspace};
 pub use proxy::Proxy;
 pub use redis_server::Redis;
 pub use rig::{PASSWORD, Rig, Setup};
+pub use router::Router;
 
-/// Polls until `attempt` gives a value. Panics after 30 seconds.
+/// Polls until `attempt` gives a value. Panics after 90 seconds.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + Duration::from_secs(90);
     loop {
         if let Some(value) = attempt() {
             return value;

@@ -9,6 +9,8 @@ use crate::{Client, eventually};
 
 pub struct Redis {
     pub port: u16,
+    pub cluster_port: u16,
+    is_sentinel: bool,
     process: Option<Process>,
     dir: TempDir,
 }
@@ -25,7 +27,21 @@ impl Redis {
 
     /// Gives the log if the server exits.
     pub fn try_start(config: &str) -> Result<Self, String> {
-        let mut server = Self { port: free_port(), process: None, dir: TempDir::new().unwrap() };
+        Self::launch(config, false)
+    }
+
+    pub fn sentinel(config: &str) -> Self {
+        Self::launch(config, true).unwrap_or_else(|log| panic!("Sentinel did not start:\n{log}"))
+    }
+
+    fn launch(config: &str, is_sentinel: bool) -> Result<Self, String> {
+        let mut server = Self {
+            port: free_port(),
+            cluster_port: free_port(),
+            is_sentinel,
+            process: None,
+            dir: TempDir::new().unwrap(),
+        };
         // Debian's redis-tools holds the server under another name, and the program acts on the name it is run by.
         let program = program("MYCACHE_REDIS_SERVER", &["redis-server", "redis-check-rdb"]);
         std::os::unix::fs::symlink(program, server.path("redis-server")).unwrap();
@@ -33,11 +49,17 @@ impl Redis {
             "port {}\ncluster-port {}\nbind 127.0.0.1\ndir {}\nsave \"\"\nenable-debug-command yes\nenable-module-command yes\n\
              repl-diskless-sync-delay 0\n",
             server.port,
-            free_port(),
+            server.cluster_port,
             server.dir.path().display()
         );
         std::fs::write(server.path("redis.conf"), common + config + "\n").unwrap();
         if server.try_resume() { Ok(server) } else { Err(server.log()) }
+    }
+
+    /// For the next start.
+    pub fn add_config(&self, line: &str) {
+        let config = std::fs::read_to_string(self.path("redis.conf")).unwrap();
+        std::fs::write(self.path("redis.conf"), format!("{config}\n{line}\n")).unwrap();
     }
 
     /// Starts the server again on its files.
@@ -46,7 +68,8 @@ impl Redis {
     }
 
     fn try_resume(&mut self) -> bool {
-        let arguments = [self.path("redis.conf").display().to_string()];
+        let mut arguments = vec![self.path("redis.conf").display().to_string()];
+        arguments.extend(self.is_sentinel.then(|| "--sentinel".into()));
         let mut process = Process::start(&self.path("redis-server"), &arguments, &[], &self.path("log"));
         let is_up = eventually("Redis answers or exits", || {
             let answer = Client::try_connect(self.port, "").map(|mut client| client.try_run("PING"));

@@ -12,7 +12,7 @@ use crate::no_feed::assert_seen_within;
 fn warm(config: &str, mysqld: Option<&[&str]>) -> Rig {
     let mut rig = Setup { sql: "INSERT INTO t VALUES (2, 2)", config, mysqld, is_proxied: true }.start();
     rig.client.run("MYCACHE.MGET t 1 2");
-    assert_eq!(rig.client.number("DBSIZE"), 2);
+    assert_eq!(rig.client.entries(), 2);
     rig
 }
 

@@ -63,7 +63,7 @@ fn every_key_type_is_evicted_by_its_own_key() {
         writer.run(variant);
         (0..samples::key_types().len()).for_each(|table| writer.run(&format!("UPDATE k{table} SET v = v + 1")));
         rig.client.run("MYCACHE.SYNC");
-        assert_eq!(rig.client.text("KEYS *"), "");
+        assert_eq!(rig.client.text("KEYS *{*"), "");
     }
     samples::assert_key_tables_current(&mut rig);
     assert_no_broad_eviction(&mut rig);
@@ -80,7 +80,7 @@ fn keys_are_found_past_every_column_type_in_every_logging_variant() {
         rig.write(&format!(
             "UPDATE wide SET v = v + 1, c{json} = JSON_SET(c{json}, '$[0]', CONCAT('v', v)) WHERE id <> 3"
         ));
-        assert_eq!(rig.client.text("KEYS *"), "mycache:wide:{3}", "{variant}");
+        assert_eq!(rig.client.text("KEYS *{*"), "mycache:wide:{3}", "{variant}");
         (0..rows).for_each(|id| rig.assert_current("wide", id));
     }
     assert_no_broad_eviction(&mut rig);
@@ -247,6 +247,6 @@ fn a_transaction_of_a_million_rows_takes_bounded_memory() {
     rig.write("UPDATE t SET v = 0");
     let peak: i64 = rig.client.info("memory", "used_memory_peak").parse().unwrap();
     assert!(peak - before < 16 << 20, "{before} rose to {peak}");
-    assert_eq!((rig.client.number("DBSIZE"), rig.client.v("t 1000000")), (0, Some(0)));
+    assert_eq!((rig.client.entries(), rig.client.v("t 1000000")), (0, Some(0)));
     assert_no_broad_eviction(&mut rig);
 }

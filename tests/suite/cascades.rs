@@ -27,7 +27,7 @@ fn every_action_reaches_children_and_grandchildren_of_an_unserved_parent() {
             let mut rig = Setup { sql: &sql, config: "mycache.tables c,g,r", ..Setup::default() }.start();
             ["c 7", "g 8", "r 9"].iter().for_each(|row| _ = rig.client.row(row));
             rig.write("UPDATE t SET v = 3; INSERT INTO t VALUES (5, 5)");
-            assert_eq!(rig.client.number("DBSIZE"), 3, "{logging}: a change that cascades nothing dropped rows");
+            assert_eq!(rig.client.entries(), 3, "{logging}: a change that cascades nothing dropped rows");
             rig.write(&change.replace("FROM t", "FROM t WHERE id = 1").replace("id = 2", "id = 2 WHERE id = 1"));
             rig.assert_current("g", 8);
             rig.assert_current("c", 7);

@@ -133,7 +133,7 @@ fn an_excluded_column_is_gone_from_a_large_keyspace_when_reload_returns() {
     let mut rig = Rig::new(&Rig::rows_up_to(20));
     ["DEBUG POPULATE 50000", &crate::limits::mget(1..21)].iter().for_each(|line| _ = rig.client.run(line));
     use_catalog(&mut rig, "[table.t]\nexclude = ['v']");
-    assert_eq!(rig.client.number("DBSIZE"), 50_000);
+    assert_eq!(rig.client.entries(), 50_000);
 }
 
 #[test]

@@ -73,9 +73,9 @@ fn flush_takes_effect_at_once_and_frees_only_its_own_keys() {
     rig.db.run("UPDATE t SET v = 0; UPDATE u SET v = 0");
     rig.client.run("MYCACHE.FLUSH t");
     assert_eq!((rig.client.v("t 5000"), rig.client.hit("u 1")), (Some(0), Some(1)));
-    wait_until("the sweep ends", || rig.client.number("DBSIZE") == 4);
+    wait_until("the sweep ends", || rig.client.entries() == 4);
     rig.client.run("MYCACHE.FLUSH *");
-    wait_until("the sweep ends", || rig.client.number("DBSIZE") == 2);
+    wait_until("the sweep ends", || rig.client.entries() == 2);
     assert_eq!(rig.client.v("u 1"), Some(0));
 }
 
@@ -109,7 +109,7 @@ fn commands_carry_docs_and_route_by_id() {
             .text("MYCACHE.HELP")
             .contains("MYCACHE.GET table id [id ...] [FIELDS numcolumns column [column ...]] [JSON] [FRESH]")
     );
-    for (command, range) in [("get", "2 2 1"), ("mget", "2 -1 1"), ("invalidate", "2 -1 1"), ("status", "0 0 0")] {
+    for (command, range) in [("get", "2 2 1"), ("mget", "2 2 1"), ("invalidate", "2 2 1"), ("status", "0 0 0")] {
         let info = rig.client.run(&format!("COMMAND INFO mycache.{command}")).into_sequence().unwrap().remove(0);
         assert_eq!(
             info.as_sequence().unwrap()[3..6].iter().map(text).collect::<Vec<_>>().join(" "),

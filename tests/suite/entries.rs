@@ -9,7 +9,7 @@ fn a_row_is_a_hash_of_its_non_null_columns_with_a_shortened_ttl() {
     assert_eq!(rig.client.text("HKEYS mycache:t:{1}"), "@mycache id v");
     assert_eq!(rig.client.text("HKEYS mycache:t:{2}"), "@mycache id");
     assert!((3230..=3600).contains(&rig.client.number("TTL mycache:t:{1}")));
-    assert_eq!(rig.client.number("DBSIZE"), 2);
+    assert_eq!(rig.client.entries(), 2);
     rig.client.run("CONFIG SET mycache.ttl 0");
     rig.client.v("t 1 FRESH");
     assert_eq!(rig.client.number("TTL mycache:t:{1}"), -1);
@@ -45,14 +45,14 @@ fn entries_live_under_the_prefix_in_their_database_whatever_the_client_selected(
         Setup { config: "mycache.feed manual\nmycache.prefix app:rows\nmycache.db 3", ..Setup::default() }.start();
     rig.client.run("SELECT 1");
     rig.client.v("t 1");
-    assert_eq!((rig.client.hit("t 1"), rig.client.number("DBSIZE")), (Some(1), 0));
+    assert_eq!((rig.client.hit("t 1"), rig.client.entries()), (Some(1), 0));
     rig.client.run("FLUSHDB");
     rig.client.hit("t 1");
     rig.client.run("SELECT 3");
     assert!(rig.client.exists("app:rows:t:{1}"));
     rig.client.run("CONFIG SET mycache.prefix new");
     rig.client.v("t 1");
-    wait_until("the old prefix is swept", || rig.client.text("KEYS *") == "new:t:{1}");
+    wait_until("the old prefix is swept", || rig.client.text("KEYS *{*") == "new:t:{1}");
 }
 
 #[test]

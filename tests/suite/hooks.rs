@@ -109,11 +109,11 @@ fn every_key_type_is_evicted_by_its_own_key() {
     };
     let mut rig = hooked_with(setup, "*");
     let rows = samples::assert_key_tables_current(&mut rig);
-    assert_eq!(rig.client.number("DBSIZE"), rows as i64);
+    assert_eq!(rig.client.entries(), rows as i64);
     let mut writer = rig.server().connect();
     writer.run("SET time_zone = '-03:00', sql_mode = 'ANSI,PAD_CHAR_TO_FULL_LENGTH', NAMES latin1");
     (0..samples::key_types().len()).for_each(|table| writer.run(&format!("UPDATE k{table} SET v = v + 1")));
-    assert_eq!(rig.client.text("KEYS *"), "");
+    assert_eq!(rig.client.text("KEYS *{*"), "");
     samples::assert_key_tables_current(&mut rig);
     assert_no_broad_eviction(&mut rig);
 }

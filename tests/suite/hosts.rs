@@ -24,9 +24,9 @@ fn during_a_write_pause_reads_stay_right_and_nothing_is_written() {
     rig.db.run("UPDATE t SET v = 5");
     assert_eq!(rig.client.number("MYCACHE.INVALIDATE t 1"), 1);
     assert_eq!((rig.client.v("t 1"), rig.client.v("t 2")), (Some(5), Some(5)));
-    assert_eq!(rig.client.text("KEYS *"), "mycache:t:{1}");
+    assert_eq!(rig.client.text("KEYS *{*"), "mycache:t:{1}");
     rig.client.run("CLIENT UNPAUSE");
-    wait_until("the held eviction is applied", || rig.client.number("DBSIZE") == 0);
+    wait_until("the held eviction is applied", || rig.client.entries() == 0);
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_replica_reads_mysql_and_stores_nothing() {
     let mut rig = Rig::manual("");
     let replica = replica_of(&mut rig, "mycache.feed manual");
     let mut reader = replica.connect();
-    assert_eq!((reader.v("t 1"), reader.v("t 2"), reader.number("DBSIZE")), (Some(1), None, 0));
+    assert_eq!((reader.v("t 1"), reader.v("t 2"), reader.entries()), (Some(1), None, 0));
     rig.db.run("INSERT INTO t VALUES (2, 2)");
     rig.client.run("MYCACHE.INVALIDATE t 2");
     assert_eq!(reader.v("t 2"), Some(2));

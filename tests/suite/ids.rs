@@ -59,7 +59,7 @@ fn spellings_share_one_entry_under_the_rows_own_key() {
         rig.client.text("MYCACHE.MGET u alice ALICE nobody zoe bob"),
         "id Alice v 1 id Alice v 1  id Zoë v 3 id bob v 2"
     );
-    assert_eq!(rig.client.number("DBSIZE"), 3);
+    assert_eq!(rig.client.entries(), 3);
     assert_eq!(
         (rig.client.hit("u ALICE"), rig.client.hit("u Alice"), rig.client.hit("u nobody")),
         (Some(1), Some(1), None)
@@ -95,7 +95,7 @@ fn one_bad_id_does_not_fail_its_batch() {
     for line in ["MULTI", "MYCACHE.MGET l a 😀 b", "EXEC"] {
         rig.client.run(line);
     }
-    testbed::wait_until("the good ids are stored", || rig.client.number("DBSIZE") == 2);
+    testbed::wait_until("the good ids are stored", || rig.client.entries() == 2);
     rig.client.refused("BADID", "MYCACHE.GET l 😀");
     assert!(rig.client.try_parts(&[&b"MYCACHE.GET"[..], b"l", b"\xff"]).unwrap_err().starts_with("BADID"));
 }

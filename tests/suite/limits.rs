@@ -27,7 +27,7 @@ fn an_oversized_row_is_served_without_being_stored() {
         "CREATE TABLE b (id INT PRIMARY KEY, body LONGBLOB); INSERT INTO b VALUES (1, REPEAT('x', 5000000))",
     );
     rig.assert_current("b", 1);
-    assert_eq!((rig.client.number("DBSIZE"), rig.client.stat("fills_skipped")), (0, 1));
+    assert_eq!((rig.client.entries(), rig.client.stat("fills_skipped")), (0, 1));
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn a_batch_of_unexpectedly_large_rows_is_stored_a_little_at_a_time() {
         &(Rig::rows_up_to(40) + "; ALTER TABLE t ADD body LONGBLOB; UPDATE t SET body = REPEAT('x', 500000)"),
     );
     rig.client.run(&mget(1..41));
-    assert_eq!(rig.client.number("DBSIZE"), 9);
+    assert_eq!(rig.client.entries(), 9);
     rig.client.run(&mget(1..41));
-    assert_eq!(rig.client.number("DBSIZE"), 40);
+    assert_eq!(rig.client.entries(), 40);
 }

@@ -31,7 +31,7 @@ fn refresh_reloads_changed_rows_that_were_cached_and_no_others() {
             wait_for_hash(rig, 1, v);
         }
         wait_until("the reloads end", || rig.client.stat("reloading") == 0);
-        assert_eq!((rig.client.hit("t 1"), rig.client.number("DBSIZE")), (Some(6), 1));
+        assert_eq!((rig.client.hit("t 1"), rig.client.entries()), (Some(6), 1));
     });
 }
 
@@ -51,7 +51,7 @@ fn a_mirror_shows_committed_changes_to_plain_hgetall() {
         wait_for_hash(rig, 3, "9");
         rig.write("DELETE FROM t");
         wait_until("the reloads end", || rig.client.stat("reloading") == 0);
-        assert_eq!((rig.client.number("DBSIZE"), rig.client.stat("misses")), (0, 0));
+        assert_eq!((rig.client.entries(), rig.client.stat("misses")), (0, 0));
     });
 }
 

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::SeqCst};
 
 use fastrand::Rng;
-use testbed::{Client, Database, Rig, Setup, eventually};
+use testbed::{Client, Database, Rig, Router, Setup};
 
 use crate::binlog_visibility::{delay_next_commit, semi_sync_options};
 use crate::hooks::hooked_with;
@@ -32,22 +32,31 @@ pub enum Current {
     Always,
 }
 
-/// `None` if the read failed, as it may while connections are cut.
-fn read_v(client: &mut Client, id: usize, option: &str) -> Option<i64> {
-    match client.try_run(&format!("MYCACHE.GET t {id} FIELDS 1 v {option}")) {
-        Ok(row) => Some(testbed::text(&row)[2..].parse().unwrap()),
-        Err(error) if error.starts_with("MYSQLDOWN") || error.starts_with("MYSQLTIMEOUT") => None,
-        Err(error) => panic!("{error}"),
-    }
+const SYNC: &[&str] = &["MYCACHE.SYNC"];
+
+fn v_in(reply: &redis::Value) -> i64 {
+    testbed::text(reply)[2..].parse().unwrap()
+}
+
+/// The ways to read a row's `v`. With several nodes the catalog has a query for it too.
+fn reads(ports: &[u16], id: usize) -> Vec<String> {
+    let query = (ports.len() > 1).then(|| format!("MYCACHE.QUERY t {id}"));
+    [format!("MYCACHE.GET t {id} FIELDS 1 v")].into_iter().chain(query).collect()
 }
 
 impl Tally {
-    fn read(&self, mut client: Client, mut rng: Rng, current: Current) {
+    fn read(&self, ports: &[u16], mut rng: Rng, current: Current) {
+        let mut router = Router::default();
         while !self.is_over.load(SeqCst) {
-            let (id, way) = (rng.usize(..ROWS), rng.u8(..40));
-            let committed = self.committed[id].load(SeqCst);
-            let is_synced = way == 0 && current == Current::OnRequest && client.try_run("MYCACHE.SYNC").is_ok();
-            let Some(v) = read_v(&mut client, id, if way == 1 { "FRESH" } else { "" }) else { continue };
+            let (id, way, port) = (rng.usize(..ROWS), rng.u8(..40), *rng.choice(ports).unwrap());
+            let (committed, is_synced) = (self.committed[id].load(SeqCst), way == 0 && current == Current::OnRequest);
+            let line = rng.choice(reads(ports, id)).unwrap() + if way == 1 { " FRESH" } else { "" };
+            let v = match router.run(port, if is_synced { SYNC } else { &[] }, &line, &[]) {
+                Ok(replies) => v_in(&replies[0]),
+                Err(error) if error.starts_with("MYSQLDOWN") || error.starts_with("MYSQLTIMEOUT") => continue,
+                Err(error) if ports.len() > 1 && Router::is_passing(&error) => continue,
+                Err(error) => panic!("{error}"),
+            };
             self.reads.fetch_add(1, SeqCst);
             self.dirty.fetch_add(u64::from(v % 2 == 1), SeqCst);
             self.stale
@@ -68,14 +77,26 @@ impl Tally {
     }
 
     /// Each round, `upset` starts some trouble and two writers make a few changes. Then every row must be right.
-    pub fn run(rig: &mut Rig, rounds: u32, current: Current, mut upset: impl FnMut(&mut Rig, &mut Rng)) {
+    pub fn run(rig: &mut Rig, rounds: u32, current: Current, upset: impl FnMut(&mut Rig, &mut Rng)) {
+        Self::run_on(rig, &[rig.redis.port], rounds, current, upset);
+    }
+
+    /// The same for the nodes at these ports, whichever of them are up.
+    pub fn run_on(
+        rig: &mut Rig,
+        ports: &[u16],
+        rounds: u32,
+        current: Current,
+        mut upset: impl FnMut(&mut Rig, &mut Rng),
+    ) {
+        let (mut router, alive) =
+            (Router::default(), || ports.iter().filter_map(|&port| Some((port, Client::try_connect(port, "").ok()?))));
         let (tally, mut rng) = (&Self::default(), Rng::with_seed(1));
         let mut writers = [rig.server().connect(), rig.server().connect()];
         std::thread::scope(|scope| {
             let _stop_readers = StopOnDrop(&tally.is_over);
             for seed in 0..READERS {
-                let client = rig.redis.connect();
-                scope.spawn(move || tally.read(client, Rng::with_seed(seed), current));
+                scope.spawn(move || tally.read(ports, Rng::with_seed(seed), current));
             }
             for _ in 0..rounds {
                 upset(rig, &mut rng);
@@ -84,16 +105,18 @@ impl Tally {
                         scope.spawn(move || tally.write(writer, rng));
                     }
                 });
-                eventually("SYNC succeeds", || rig.client.try_run("MYCACHE.SYNC").ok());
+                let (port, _) = rng.choice(alive().collect::<Vec<_>>()).unwrap();
+                router.insist(port, &[], SYNC[0]);
                 rig.proxy.release();
-                for id in 0..ROWS {
-                    let v = eventually("a read succeeds", || read_v(&mut rig.client, id, ""));
+                for (id, line) in (0..ROWS).flat_map(|id| reads(ports, id).into_iter().map(move |line| (id, line))) {
+                    // A redirect leads to a node that has not been synchronised.
+                    let v = v_in(&router.insist(port, if ports.len() > 1 { SYNC } else { &[] }, &line));
                     tally.stuck.fetch_add(u64::from(v != tally.committed[id].load(SeqCst)), SeqCst);
                 }
             }
         });
         let [dirty, stale, stuck] = [&tally.dirty, &tally.stale, &tally.stuck].map(|count| count.load(SeqCst));
-        let (reads, hits) = (tally.reads.load(SeqCst), rig.client.stat("hits"));
+        let (reads, hits) = (tally.reads.load(SeqCst), alive().map(|(_, mut client)| client.stat("hits")).sum::<u64>());
         println!("{reads} reads, {hits} hits: {dirty} dirty, {stale} stale, {stuck} stuck");
         assert_eq!((dirty, stale, stuck), (0, 0, 0), "dirty, stale and stuck");
         assert!(hits > reads / 10, "a cache that stores nothing proves nothing");

@@ -23,10 +23,7 @@ fn every_key_type_is_walked_a_row_at_a_time() {
     tables.iter().for_each(|table| _ = rig.client.run(&format!("MYCACHE.WARM {table} RATE 10")));
     tables.iter().for_each(|table| wait_for_state(&mut rig, table, "done"));
     let rows = samples::assert_key_tables_current(&mut rig) + 8;
-    assert_eq!(
-        (rig.client.number("DBSIZE") as u64, rig.client.stat("warm_done"), rig.client.stat("misses")),
-        (rows, rows, 0)
-    );
+    assert_eq!((rig.client.entries() as u64, rig.client.stat("warm_done"), rig.client.stat("misses")), (rows, rows, 0));
 }
 
 #[test]
@@ -34,7 +31,7 @@ fn a_warm_up_can_be_limited_throttled_and_stopped_and_shows_its_progress() {
     let mut rig = Rig::new(&Rig::rows_up_to(5000));
     rig.client.run("MYCACHE.WARM t limit 777");
     wait_for_state(&mut rig, "t", "done");
-    assert_eq!((rig.client.number("DBSIZE"), rig.client.stat("warm_total")), (777, 777));
+    assert_eq!((rig.client.entries(), rig.client.stat("warm_total")), (777, 777));
 
     let began = std::time::Instant::now();
     rig.client.run("MYCACHE.WARM t RATE 100");
@@ -85,7 +82,7 @@ fn a_warm_up_stops_short_of_maxmemory_instead_of_evicting() {
     .start();
     rig.client.run("MYCACHE.WARM t");
     wait_for_state(&mut rig, "t", "stopped: Redis is near maxmemory");
-    assert!(rig.client.number("DBSIZE") > 1000 && rig.client.info("stats", "evicted_keys") == "0");
+    assert!(rig.client.entries() > 1000 && rig.client.info("stats", "evicted_keys") == "0");
 }
 
 #[test]
@@ -121,7 +118,7 @@ fn a_table_warmed_during_heavy_writes_and_rollbacks_ends_equal_to_mysql() {
         wait_for_state(&mut rig, "t", "done");
         wait_until("the reloads end", || rig.client.stat("reloading") == 0);
         let rows = rig.db.rows("SELECT CONCAT('HMGET mycache:t:{', id, '} id v'), CONCAT(id, ' ', v) FROM t");
-        assert_eq!(rig.client.number("DBSIZE"), rows.len() as i64);
+        assert_eq!(rig.client.entries(), rows.len() as i64);
         for row in rows {
             let [command, expected] = [0, 1].map(|column| String::from_utf8(row[column].1.clone().unwrap()).unwrap());
             assert_eq!(rig.client.text(&command), expected);

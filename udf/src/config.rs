@@ -6,12 +6,16 @@ use std::time::Duration;
 use redis::{Client, ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, TlsCertificates};
 use serde::Deserialize;
 
+use crate::discovery::Address;
+
 pub const DEFAULT_PATH: &str = "/etc/mysql/mycache.toml";
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub servers: Vec<String>,
+    sentinels: Vec<String>,
+    pub sentinel_master: Option<String>,
     pub key_prefixes: Vec<String>,
     pub bulk_rows: u64,
     timeout_ms: u64,
@@ -22,8 +26,18 @@ pub struct Config {
 
 impl Default for Config {
     fn default() -> Self {
-        let (servers, key_prefixes, tls_ca, tls_cert, tls_key) = Default::default();
-        Self { servers, key_prefixes, bulk_rows: 10_000, timeout_ms: 100, tls_ca, tls_cert, tls_key }
+        let (servers, sentinels, sentinel_master, key_prefixes, tls_ca, tls_cert, tls_key) = Default::default();
+        Self {
+            servers,
+            sentinels,
+            sentinel_master,
+            key_prefixes,
+            bulk_rows: 10_000,
+            timeout_ms: 100,
+            tls_ca,
+            tls_cert,
+            tls_key,
+        }
     }
 }
 
@@ -45,6 +59,10 @@ impl Config {
         if !(1..=60_000).contains(&config.timeout_ms) {
             return Err("timeout_ms must be from 1 to 60000".into());
         }
+        if config.sentinels.is_empty() != config.sentinel_master.is_none() {
+            return Err("sentinels and sentinel_master must be set together".into());
+        }
+        config.sentinel_clients()?;
         Ok(config)
     }
 
@@ -52,9 +70,30 @@ impl Config {
         Duration::from_millis(self.timeout_ms)
     }
 
-    pub fn client(&self, index: usize) -> Result<Client, String> {
-        let invalid = |_| format!("server {} is not a redis://, rediss:// or redis+unix:// URL", index + 1);
-        let info = self.servers[index].as_str().into_connection_info().map_err(invalid)?;
+    /// For an item of `servers`, or with its credentials for another address.
+    pub fn client(&self, index: usize, address: Option<&Address>) -> Result<Client, String> {
+        self.client_for(&self.servers[index], &format!("server {}", index + 1), address)
+    }
+
+    pub fn sentinel_clients(&self) -> Result<Vec<Client>, String> {
+        self.sentinels
+            .iter()
+            .zip(1..)
+            .map(|(url, number)| self.client_for(url, &format!("sentinel {number}"), None))
+            .collect()
+    }
+
+    fn client_for(&self, url: &str, what: &str, address: Option<&Address>) -> Result<Client, String> {
+        let invalid = |_| format!("{what} is not a redis://, rediss:// or redis+unix:// URL");
+        let mut info = url.into_connection_info().map_err(invalid)?;
+        if let Some((new_host, new_port)) = address.cloned() {
+            let mut moved = info.addr().clone();
+            match &mut moved {
+                ConnectionAddr::TcpTls { host, port, .. } => (*host, *port) = (new_host, new_port),
+                plain => *plain = ConnectionAddr::Tcp(new_host, new_port),
+            }
+            info = info.set_addr(moved);
+        }
         let settings = info.redis_settings().clone().set_skip_set_lib_name();
         let info = info
             .set_redis_settings(settings)

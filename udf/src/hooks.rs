@@ -7,9 +7,11 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use redis::{Cmd, Value};
+use redis::Cmd;
 
-use crate::links::{self, Links, is_success};
+use crate::links::{self, Links};
+use crate::round::{Round, error_in, is_success};
+use crate::target::Layout;
 use crate::{Arguments, Outcome, required};
 
 pub const NOTICE: &str = "MYCACHE.NOTICE";
@@ -44,7 +46,11 @@ pub fn invalidate(arguments: &Arguments) -> Outcome {
     if arguments.iter().any(is_too_long) {
         return Err(format!("an id may be at most {LONGEST_ID_PART} bytes long"));
     }
-    Ok(notify(&links::current(), redis::cmd("MYCACHE.INVALIDATE").arg(arguments)))
+    // In a cluster other shards have the id's other spellings, and the results of queries.
+    Ok(notify_each(&links::current(), |layout| {
+        let name: &[&str] = if layout.is_cluster() { &[NOTICE, "IDS"] } else { &["MYCACHE.INVALIDATE"] };
+        redis::cmd(name[0]).arg(&name[1..]).arg(&arguments).clone()
+    }))
 }
 
 /// `mycache_hook(event, statement time, database, table, ids...)`, or one of the two housekeeping calls.
@@ -105,13 +111,16 @@ fn change(progress: &mut Progress, event: &[u8], ids: &Arguments) -> bool {
 }
 
 fn notify(links: &Links, notice: &Cmd) -> bool {
-    let answers = links.connect(usize::MAX).exchange(1, |_| notice.get_packed_command());
+    notify_each(links, |_| notice.clone())
+}
+
+fn notify_each(links: &Links, notice: impl Fn(&Layout) -> Cmd) -> bool {
+    let answers = Round::new(links).broadcast(|layout, _| notice(layout));
     let mut is_acknowledged = !answers.is_empty();
-    for (link, replies) in answers.into_iter().filter(|(_, replies)| !is_success(replies.as_deref())) {
+    for (link, replies) in answers.iter().filter(|(_, replies)| !is_success(replies)) {
         is_acknowledged = false;
         // These mean that the server has no such row cached.
-        let is_harmless = |reply: &Value| matches!(reply, Value::ServerError(error) if ["NOTABLE", "BADID", "READONLY"].contains(&error.code()));
-        if !replies.is_some_and(|replies| replies.iter().all(is_harmless)) {
+        if !error_in(replies).is_some_and(|(code, _)| matches!(code, "NOTABLE" | "BADID" | "READONLY")) {
             link.count_loss();
         }
     }

@@ -2,7 +2,8 @@
 
 use redis::{Pipeline, Value};
 
-use crate::links::{self, is_success};
+use crate::links;
+use crate::round::{Replies, Round, is_success};
 use crate::{Arguments, Misuse, Outcome, required};
 
 /// Refused even where no module has said that it uses this prefix.
@@ -51,12 +52,12 @@ pub fn get(arguments: &Arguments) -> Result<Option<Vec<u8>>, Misuse> {
         pipeline.cmd("GET").arg(key);
         Ok(())
     })?;
-    let reply = answers.into_iter().flatten().flatten().next();
+    let reply = answers.into_iter().flatten().flatten().last();
     Ok(if let Some(Value::BulkString(value)) = reply { Some(value) } else { None })
 }
 
 fn write(arguments: &Arguments, build: impl FnOnce(&[u8], &mut Pipeline) -> Result<(), Misuse>) -> Outcome {
-    Ok(call(arguments, usize::MAX, build)?.iter().all(|replies| is_success(replies.as_deref())))
+    Ok(call(arguments, usize::MAX, build)?.iter().all(is_success))
 }
 
 /// Checks the key in the first argument, and gives the replies of the first `servers` servers.
@@ -64,7 +65,7 @@ fn call(
     arguments: &Arguments,
     servers: usize,
     build: impl FnOnce(&[u8], &mut Pipeline) -> Result<(), Misuse>,
-) -> Result<Vec<Option<Vec<Value>>>, Misuse> {
+) -> Result<Vec<Replies>, Misuse> {
     let (key, links) = (required(&arguments[..1], "the key")?[0], links::current());
     let shown = || String::from_utf8_lossy(&key[..key.len().min(100)]);
     if !links.config.key_prefixes.iter().any(|prefix| key.starts_with(prefix.as_bytes())) {
@@ -73,18 +74,15 @@ fn call(
     }
     let mut pipeline = redis::pipe();
     build(key, &mut pipeline)?;
-    // A module's prefix can change while a connection is open. Only a key of this shape can be a row's.
-    if key.windows(2).any(|pair| pair == b":{") {
+    // A module's prefix can change while a connection is open. Only a key of this shape can be the module's.
+    if key.windows(2).any(|pair| pair == b":{" || pair == b":@") {
         links.report(|_| {});
     }
     // Connected first, because that is when each server names its module's prefix.
-    let round = links.connect(servers);
-    if key.starts_with(DEFAULT_MODULE_PREFIX) || links.all.iter().any(|link| link.is_module_key(key)) {
+    let round = Round::new(&links);
+    let routes = round.route(key, servers);
+    if key.starts_with(DEFAULT_MODULE_PREFIX) || routes.iter().any(|(_, link)| link.is_module_key(key)) {
         return Err(format!("key '{}' is the module's own, which key_prefixes cannot allow", shown()));
     }
-    Ok(round
-        .exchange(pipeline.len(), |_| pipeline.get_packed_pipeline())
-        .into_iter()
-        .map(|(_, replies)| replies)
-        .collect())
+    Ok(round.run(&routes, key, &pipeline))
 }

@@ -5,10 +5,13 @@
 
 mod abi;
 mod config;
+mod discovery;
 mod hooks;
 mod keys;
 mod link;
 mod links;
+mod round;
+mod target;
 
 use std::io::Write;
 

@@ -23,6 +23,8 @@ pub struct Link {
     id: u64,
     lost: AtomicU64,
     is_down: AtomicBool,
+    /// Set on a link that sends no notices, and so has nothing to report.
+    is_silent: AtomicBool,
     idle: Mutex<Vec<Connection>>,
     /// The key prefix of the module on that server.
     module_prefix: Mutex<Option<Vec<u8>>>,
@@ -37,8 +39,13 @@ pub struct Pending {
 
 impl Link {
     pub fn new(client: Client, timeout: Duration) -> Arc<Self> {
-        let (lost, is_down, idle, module_prefix) = Default::default();
-        Arc::new(Self { client, timeout, id: fastrand::u64(..), lost, is_down, idle, module_prefix })
+        let (lost, is_down, is_silent, idle, module_prefix) = Default::default();
+        Arc::new(Self { client, timeout, id: fastrand::u64(..), lost, is_down, is_silent, idle, module_prefix })
+    }
+
+    pub fn for_keys_only(self: Arc<Self>) -> Arc<Self> {
+        self.is_silent.store(true, SeqCst);
+        self
     }
 
     pub fn count_loss(&self) {
@@ -146,6 +153,9 @@ impl Link {
     }
 
     fn send_report(&self, connection: &mut Connection) -> RedisResult<()> {
+        if self.is_silent.load(SeqCst) {
+            return Ok(());
+        }
         connection.send_packed_command(&self.report().get_packed_command())?;
         connection.recv_response().map(|answer| self.note_answer(&answer))
     }
@@ -195,7 +205,7 @@ impl Link {
         connection.recv_response().map(|_| connection)
     }
 
-    fn address(&self) -> &redis::ConnectionAddr {
+    pub fn address(&self) -> &redis::ConnectionAddr {
         self.client.get_connection_info().addr()
     }
 }

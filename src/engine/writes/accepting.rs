@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::through::{reply_to, reply_without_row};
-use crate::cache::Tick;
+use crate::cache::{Store, Tick};
 use crate::engine::{Call, Engine, Halt, Job};
 use crate::error::{Code, Error, Result, shown};
-use crate::host::{self, Server};
-use crate::model::{Action, Field, IdOwner, Key, TableDef, TableId, Value, Write, WriteMode};
+use crate::host::Server;
+use crate::model::{Action, Field, IdOwner, Key, TableDef, TableId, Value, Write, WriteMode, has_own_slot, slot};
 use crate::queue::{Base, Entry};
 use crate::reply::Reply;
 use crate::sql;
@@ -92,9 +92,7 @@ impl Engine {
         write: &Write,
     ) -> Result<Option<Reply>, Halt> {
         let is_insert = matches!(write.action, Action::Insert(_));
-        if Server::now().is_cluster()
-            && (!key_has_own_slot(key) || (is_insert && !self.slots.contains(host::slot(key))))
-        {
+        if Server::now().is_cluster() && (!has_own_slot(key) || (is_insert && !self.slots.contains(slot(key)))) {
             return Ok(None);
         }
         self.prepare_slot(call, key)?;
@@ -125,8 +123,11 @@ impl Engine {
         }
         let entry = self.append(call, key, write)?;
         // For plain HGETALL and client-side caches. The module's own reads look at the queue first.
-        if !self.behind.queue.has_writes_for(key) {
-            self.cache.remove(&mut self.keyspace(Some(call)), table, key);
+        let mut keyspace = self.keyspace(Some(call));
+        if self.behind.queue.has_writes_for(key) {
+            keyspace.touch(key);
+        } else {
+            self.cache.remove(&mut keyspace, table, key);
         }
         self.push_entry(Entry { creates: base.row.is_none(), accepted: now, ..entry }, Some(after.clone()));
         Ok(after)
@@ -146,7 +147,7 @@ impl Engine {
             return Err(self.synchronise_counter(def));
         };
         // In a cluster each shard hands out the ids of its own slots, so that no two hand out the same.
-        let is_own = |id: &String| !Server::now().is_cluster() || self.slots.is_settled(host::slot(id.as_bytes()));
+        let is_own = |id: &String| !Server::now().is_cluster() || self.slots.is_settled(slot(id.as_bytes()));
         let id = (counter.last + 1..).take(1 << 20).map(|id| id.to_string()).find(is_own);
         let id = id.ok_or_else(|| Code::TryAgain.because("this node has no slot"))?;
         let key = def
@@ -195,9 +196,4 @@ impl Counter {
             self.last = self.last.max(id.parse().unwrap_or(0));
         }
     }
-}
-
-/// False for an id that is empty or has characters that its key escapes. No call for it reaches the key's slot.
-pub(super) fn key_has_own_slot(key: &[u8]) -> bool {
-    crate::model::key::parts(key).next().is_some_and(|first| host::slot(&first) == host::slot(key))
 }

@@ -5,12 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::accepting::key_has_own_slot;
 use crate::cache::{Found, Reason, Tick, Tolerance};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result, shown};
-use crate::host::{self, Entry, Permission, Server};
-use crate::model::{Key, TableDef, TableId, WriteMode, key};
+use crate::host::{Entry, Permission, Server};
+use crate::model::{Key, TableDef, TableId, WriteMode, has_own_slot, key, slot};
 use crate::queue::{Base, Lane};
 use crate::source::rows;
 use crate::source::writes::behind::snapshot;
@@ -44,7 +43,7 @@ impl Engine {
     ) -> Result<Option<Base>, Halt> {
         if def.policy.write == WriteMode::Behind
             && !Server::now().is_replica()
-            && (!Server::now().is_cluster() || key_has_own_slot(key))
+            && (!Server::now().is_cluster() || has_own_slot(key))
         {
             self.prepare_slot(call, key)?;
         }
@@ -214,7 +213,7 @@ impl Engine {
 /// In a cluster a row's queued writes are in its key's slot, so a call for it has to be routed there.
 pub(in crate::engine) fn check_routing(routed_by: Option<&[u8]>, key: &[u8]) -> Result<()> {
     match routed_by.filter(|_| Server::now().is_cluster()) {
-        Some(id) if key_has_own_slot(key) && host::slot(id) != host::slot(key) => {
+        Some(id) if has_own_slot(key) && slot(id) != slot(key) => {
             let own = shown(key::parts(key).next().unwrap_or_default());
             Err(Code::BadId.because(format!("in a cluster, a write-behind row must be named as it is stored: {own}")))
         }

@@ -6,14 +6,14 @@ use crate::cache::Tick;
 use crate::engine::{Call, Engine};
 use crate::error::{Code, Result, shown};
 use crate::host::{self, Keyspace, Server};
-use crate::model::{Key, Write};
+use crate::model::{Key, Write, slot};
 use crate::queue::{Entry, Lane};
 
 const QUEUE: &str = "queue";
 const REJECTED: &str = "rejected";
 
 pub(super) fn queue_slot(key: &[u8]) -> u16 {
-    if Server::now().is_cluster() { host::slot(key) } else { 0 }
+    if Server::now().is_cluster() { slot(key) } else { 0 }
 }
 
 fn parse(slot: u16, id: u64, fields: &[Vec<u8>]) -> Option<Entry> {
@@ -77,7 +77,7 @@ impl Engine {
     }
 
     pub(in crate::engine) fn is_queue_key(&self, key: &[u8]) -> Option<u16> {
-        Some(queue_slot(key)).filter(|&slot| *self.queue_key(slot) == *key)
+        self.is_own_key(QUEUE, key)
     }
 
     pub(in crate::engine) fn adopt_streams(&mut self) {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::{Unsettled, Writes};
-use crate::cache::{Count, Coverage, Reason, Tick, Witness};
+use crate::cache::{Count, Coverage, Reason, Removal, Store, Tick, Witness};
 use crate::engine::{Engine, Halt};
 use crate::error::{Code, Error, Result};
 use crate::model::{Action, Key, KeyType, Mark, TableDef, TableName, Write, key};
@@ -173,6 +173,12 @@ impl Engine {
     pub(super) fn evict_written(&mut self, table: &TableName, keys: &[Key], has_new_keys: bool) {
         if keys.is_empty() {
             return;
+        }
+        if self.is_inheriting() {
+            let mut keyspace = self.keyspace(None);
+            if keys.iter().any(|key| keyspace.remove(key) == Removal::Refused) {
+                self.cache.disclaim(|name| name == table);
+            }
         }
         if let Some(id) = self.loaded_table(table) {
             self.cache.evict(&mut self.keyspace(None), id, keys, Mark::default(), has_new_keys);

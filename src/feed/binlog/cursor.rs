@@ -45,6 +45,15 @@ impl Cursor {
         Self { checkpoint: (place.position.offset, mark), place, created: None, is_started: false, saw_stop: false }
     }
 
+    /// For a place in a file that is known to have been created at this time.
+    pub fn in_file_of(self, created: Option<u32>) -> Self {
+        Self { created, ..self }
+    }
+
+    pub fn created(&self) -> Option<u32> {
+        self.created
+    }
+
     pub fn place(&self) -> &Place {
         &self.place
     }

@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Visibility;
-use super::cursor::{Cursor, Gap, Position};
+use super::cursor::{Cursor, Gap, Place, Position};
 use super::helper::Helper;
 use super::interpreter::Interpreter;
 use super::progress::{Probe, Progress};
 use super::reader::{Ending, Reader};
 use super::server::{self, Facts, Trouble};
+use super::{Bookmark, Visibility};
 use crate::cache::{Reason, Tick};
 use crate::error::{Code, Error};
 use crate::feed::control::Control;
@@ -34,6 +34,8 @@ pub struct Follower {
     /// Random, because the server drops a replica when another connects with its id.
     server_id: u32,
     session: Option<Session>,
+    /// Where the first run should start.
+    resume: Option<Bookmark>,
     run: Option<Run>,
     next_check: Instant,
 }
@@ -91,10 +93,21 @@ impl Follower {
         connector: Arc<Connector>,
         watchlist: Arc<Watchlist>,
         control: Arc<Control>,
+        resume: Option<Bookmark>,
         outbox: Outbox,
     ) -> Self {
         let server_id = fastrand::u32(1 << 24..);
-        Self { connector, watchlist, control, outbox, server_id, session: None, run: None, next_check: Instant::now() }
+        Self {
+            connector,
+            watchlist,
+            control,
+            outbox,
+            server_id,
+            session: None,
+            resume,
+            run: None,
+            next_check: Instant::now(),
+        }
     }
 
     pub fn run(mut self) {
@@ -112,7 +125,7 @@ impl Follower {
                 }
                 Setback::Trouble(Trouble::Unusable(reason)) => {
                     // A global grant reaches only new connections.
-                    (self.run, self.session) = (None, None);
+                    (self.run, self.session, self.resume) = (None, None, None);
                     self.outbox.send(Change::Unavailable(reason));
                     UNUSABLE_PACE
                 }
@@ -149,9 +162,54 @@ impl Follower {
     }
 
     fn begin_run(&mut self, session: &mut Session, facts: Facts) -> Result<(), Setback> {
-        let (resets, start) = (server::resets(session)?, server::end_of_log(session)?);
+        let (resets, end) = (server::resets(session)?, server::end_of_log(session)?);
+        let mut resumed = None;
+        if let Some((bookmark, place)) = self.resume.as_ref().and_then(|own| Some((own, own.place()?))) {
+            let opened = match bookmark.obstacle(session, &Bookmark::new(&facts, resets, end.clone()))? {
+                Some(obstacle) => Err(Setback::gap(obstacle)),
+                None => self.new_reader(session, &facts, place, bookmark.created),
+            };
+            match opened {
+                Err(Setback::Gap(Gap(reason))) => {
+                    log::warn!("the saved binlog position cannot be used, so the cache starts empty: {reason}")
+                }
+                opened => resumed = Some(opened?),
+            }
+        }
+        let is_resumed = resumed.is_some();
+        let (reader, stream) = resumed.map_or_else(|| self.new_reader(session, &facts, end, None), Ok).map_err(
+            |setback| match setback {
+                Setback::Gap(Gap(reason)) => {
+                    Trouble::Unusable(format!("the end of the binlog cannot be read: {reason}")).into()
+                }
+                setback => setback,
+            },
+        )?;
+        let (visibility, progress) = (reader.visibility.clone(), reader.progress.clone());
+        self.resume = None;
+        if is_resumed {
+            self.outbox.send(Change::Resuming(facts.filter.clone(), visibility.clone()));
+            self.control.wait_for_release();
+        } else {
+            self.outbox.send(Change::Following(facts.filter.clone(), visibility.clone()));
+        }
+        let (is_stopped, has_ended) = Default::default();
+        let mut run =
+            Run { facts, resets, visibility, progress, is_stopped, idle: None, thread: None, has_ended, stall: None };
+        self.spawn(&mut run, reader, stream)?;
+        self.run = Some(run);
+        Ok(())
+    }
+
+    fn new_reader(
+        &self,
+        session: &Session,
+        facts: &Facts,
+        start: Place,
+        created: Option<u32>,
+    ) -> Result<(Reader, mysql::BinlogStream), Setback> {
         let visibility = Arc::new(Visibility::new(session.flavor, start.position));
-        let progress = Arc::new(Progress::new(start.position, self.outbox.clone()));
+        let progress = Arc::new(Progress::new(start.position, created, self.outbox.clone()));
         let helper = Helper::new(self.connector.clone());
         let interpreter = Interpreter::new(
             helper,
@@ -160,21 +218,9 @@ impl Follower {
             visibility.clone(),
             self.outbox.clone(),
         );
-        let cursor = Cursor::new(start, visibility.latest());
-        let mut reader = Reader { cursor, interpreter, visibility: visibility.clone(), progress: progress.clone() };
-        let stream = self.open(&mut reader, &facts).map_err(|setback| match setback {
-            Setback::Gap(Gap(reason)) => {
-                Trouble::Unusable(format!("the end of the binlog cannot be read: {reason}")).into()
-            }
-            setback => setback,
-        })?;
-        self.outbox.send(Change::Following(facts.filter.clone(), visibility.clone()));
-        let (is_stopped, has_ended) = Default::default();
-        let mut run =
-            Run { facts, resets, visibility, progress, is_stopped, idle: None, thread: None, has_ended, stall: None };
-        self.spawn(&mut run, reader, stream)?;
-        self.run = Some(run);
-        Ok(())
+        let cursor = Cursor::new(start, visibility.latest()).in_file_of(created);
+        let mut reader = Reader { cursor, interpreter, visibility, progress };
+        self.open(&mut reader, facts).map(|stream| (reader, stream))
     }
 
     fn open(&self, reader: &mut Reader, facts: &Facts) -> Result<mysql::BinlogStream, Setback> {
@@ -220,7 +266,8 @@ impl Follower {
 
     fn probe(&self, run: &mut Run, session: &mut Session, request: u64, is_due: bool) -> Result<(), Setback> {
         let (as_of, reached) = (Tick::now(), run.progress.reached());
-        let end = server::end_of_log(session)?.position;
+        let place = server::end_of_log(session)?;
+        let end = place.position;
         if end < reached {
             return Err(Setback::gap("the log has gone backwards"));
         }
@@ -229,7 +276,7 @@ impl Follower {
         if std::mem::replace(&mut run.resets, resets) < resets {
             return Err(Setback::gap("the log has been reset"));
         }
-        run.progress.add(Probe { as_of, request, end });
+        run.progress.add(Probe { as_of, request, end, bookmark: Bookmark::new(&run.facts, resets, place) });
         if is_due {
             self.outbox.send(Change::Visible(run.visibility.watermark(session)?));
             let (_, since, checks) =

@@ -3,6 +3,7 @@
 //! Two threads share the work. `follower` connects, checks the server and probes its position. `reader` takes events
 //! off the stream, tracks them with `cursor`, and has `interpreter` turn them into changes.
 
+mod bookmark;
 mod bytes;
 mod cursor;
 mod event;
@@ -23,5 +24,6 @@ mod tests;
 mod visibility;
 mod xa;
 
+pub use bookmark::Bookmark;
 pub use follower::Follower;
 pub use visibility::Visibility;

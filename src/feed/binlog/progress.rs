@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 
 use parking_lot::Mutex;
 
+use super::Bookmark;
 use super::cursor::Position;
 use crate::cache::Tick;
 use crate::feed::{Change, Outbox};
@@ -16,6 +17,7 @@ pub struct Probe {
     pub as_of: Tick,
     pub request: u64,
     pub end: Position,
+    pub bookmark: Bookmark,
 }
 
 pub struct Progress {
@@ -26,22 +28,24 @@ pub struct Progress {
 struct State {
     /// Every change up to here has been sent.
     reached: Position,
+    /// When the file that it is in was created.
+    created: Option<u32>,
     /// Nothing is current until the reader gets here; see `Helper::relied_until`.
     hold: Position,
     probes: VecDeque<Probe>,
 }
 
 impl Progress {
-    pub fn new(start: Position, outbox: Outbox) -> Self {
-        Self { state: Mutex::new(State { reached: start, hold: start, probes: VecDeque::new() }), outbox }
+    pub fn new(start: Position, created: Option<u32>, outbox: Outbox) -> Self {
+        Self { state: Mutex::new(State { reached: start, created, hold: start, probes: VecDeque::new() }), outbox }
     }
 
     pub fn reached(&self) -> Position {
         self.state.lock().reached
     }
 
-    pub fn advance(&self, position: Position, hold: Position) {
-        self.update(|state| (state.reached, state.hold) = (position, hold));
+    pub fn advance(&self, position: Position, created: Option<u32>, hold: Position) {
+        self.update(|state| (state.reached, state.created, state.hold) = (position, created, hold));
     }
 
     pub fn add(&self, probe: Probe) {
@@ -54,11 +58,12 @@ impl Progress {
     fn update(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
-        let (reached, is_held) = (state.reached, state.reached < state.hold);
+        let (reached, created, is_held) = (state.reached, state.created, state.reached < state.hold);
         let passed = std::iter::from_fn(|| state.probes.pop_front_if(|probe| !is_held && probe.end <= reached)).last();
         drop(state);
-        if let Some(Probe { as_of, request, .. }) = passed {
-            self.outbox.send(Change::Current { as_of, request });
+        if let Some(Probe { as_of, request, end, bookmark }) = passed {
+            let bookmark = (created.is_some() && end.file == reached.file).then_some(Bookmark { created, ..bookmark });
+            self.outbox.send(Change::Current { as_of, request, bookmark });
         }
     }
 }

@@ -91,7 +91,7 @@ impl Reader {
         if self.interpreter.handle(event, position) || matches!(kind, Kind::Heartbeat | Kind::Stop) {
             self.cursor.checkpoint(self.visibility.latest());
         }
-        self.progress.advance(position, self.interpreter.helper.relied_until);
+        self.progress.advance(position, self.cursor.created(), self.interpreter.helper.relied_until);
         Ok(())
     }
 }

@@ -18,9 +18,18 @@ pub struct Facts {
     pub epoch: u64,
     pub filter: LogFilter,
     pub context: Context,
+    identity: String,
     time_zone: String,
     /// On a MariaDB server that does not log what it replicates, the last transaction that it replicated.
     unlogged_position: String,
+}
+
+impl Facts {
+    /// The same in every process that follows the same log.
+    pub fn digest(&self) -> u64 {
+        let Self { identity, filter, time_zone, unlogged_position, .. } = self;
+        xxhash_rust::xxh3::xxh3_64(format!("{identity} {filter:?} {time_zone} {unlogged_position}").as_bytes())
+    }
 }
 
 /// Why the follower cannot go on for now.
@@ -87,6 +96,7 @@ pub fn inspect(session: &mut Session) -> Result<Facts, Trouble> {
             folds_names: session.folds_names,
             grantees: grantees.filter(|name| !matches!(&**name, "" | "none")).collect(),
         },
+        identity: session.identity.clone(),
         time_zone: settings.text(3),
         unlogged_position: settings.text(2),
     })

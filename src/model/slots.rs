@@ -4,8 +4,7 @@ use std::sync::LazyLock;
 
 use crc::{CRC_16_XMODEM, Crc};
 
-use super::Server;
-use super::server::context;
+use super::key;
 
 pub const SLOTS: usize = 16_384;
 static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
@@ -14,6 +13,11 @@ pub fn slot(key: &[u8]) -> u16 {
     let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
     let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
     CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % SLOTS as u16
+}
+
+/// False for a key whose id is empty or has characters that are escaped. No call for that id reaches the key's slot.
+pub fn has_own_slot(key: &[u8]) -> bool {
+    key::parts(key).next().is_some_and(|first| slot(&first) == slot(key))
 }
 
 /// The least number that hashes to the slot.
@@ -36,30 +40,25 @@ pub struct Slots {
 }
 
 impl Slots {
-    pub fn now() -> Self {
-        if !Server::now().is_cluster() {
-            return Self { ranges: vec![(0, 0)], leaving: Vec::new() };
-        }
-        // SAFETY: the format matches the arguments, and the reply is freed after its text is copied.
-        let nodes = unsafe {
-            let reply = api!(RedisModule_Call(context(), c"CLUSTER".as_ptr(), c"c".as_ptr(), c"NODES".as_ptr()));
-            if reply.is_null() {
-                return Self::default();
-            }
-            let mut length = 0;
-            let start = api!(RedisModule_CallReplyStringPtr(reply, &mut length));
-            let text = (!start.is_null()).then(|| std::slice::from_raw_parts(start.cast::<u8>(), length).to_vec());
-            api!(RedisModule_FreeCallReply(reply));
-            text.unwrap_or_default()
-        };
-        Self::parse(&String::from_utf8_lossy(&nodes)).unwrap_or_default()
+    pub fn without_cluster() -> Self {
+        Self { ranges: vec![(0, 0)], leaving: Vec::new() }
     }
 
-    /// Each line is: id, address, flags, primary, four more words, then the slots.
-    fn parse(nodes: &str) -> Option<Self> {
+    /// Reads the reply to `CLUSTER NODES`.
+    pub fn own(nodes: &str) -> Option<Self> {
         let own = nodes.lines().find(|line| line.split(' ').nth(2).is_some_and(|flags| flags.contains("myself")))?;
         let primary = own.split(' ').nth(3)?;
-        let line = if primary == "-" { own } else { nodes.lines().find(|line| line.starts_with(primary))? };
+        Self::of(if primary == "-" { own } else { nodes.lines().find(|line| line.starts_with(primary))? })
+    }
+
+    /// The `host:port` of the node that has the slot.
+    pub fn address_of(nodes: &str, slot: u16) -> Option<&str> {
+        let line = nodes.lines().find(|line| Self::of(line).is_some_and(|slots| slots.contains(slot)))?;
+        line.split([' ', '@']).nth(1)
+    }
+
+    /// A node's line is: id, address, flags, primary, four more words, then the slots.
+    fn of(line: &str) -> Option<Self> {
         let mut slots = Self::default();
         for word in line.split(' ').skip(8) {
             if let Some(moving) = word.strip_prefix('[') {
