@@ -3,7 +3,6 @@
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
 use crate::error::{Code, Error, shown};
 use crate::host::Server;
-use crate::model::{Slots, slot};
 use crate::reply::Reply;
 
 pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -34,15 +33,11 @@ pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 }
 
 /// What goes in the braces of the result's key: the name, unless a cluster has routed the call by an option.
-fn tag_without_parameters<'a>(engine: &Engine, call: &'a Call) -> Result<&'a [u8], Error> {
+fn tag_without_parameters<'a>(engine: &mut Engine, call: &'a Call) -> Result<&'a [u8], Error> {
     let name = call.arguments[1];
     match call.routed_by() {
         _ if !Server::now().is_cluster() => Ok(name),
         Some(word) => Ok(word),
-        None if engine.slots.contains(slot(name)) => Ok(name),
-        None => match Slots::address_of(&Server::cluster_nodes(), slot(name)) {
-            Some(address) => Err(Code::Moved.because(format!("{} {address}", slot(name)))),
-            None => Ok(name),
-        },
+        None => engine.check_route(name).map(|()| name),
     }
 }

@@ -197,6 +197,10 @@ impl Engine {
     /// Returns the reply, unless the client now waits for it.
     pub fn run(&mut self, client: &Client, arguments: &[&[u8]], routing: Routing, handler: Handler) -> Option<Reply> {
         self.start();
+        let id = arguments.get(2).filter(|_| routing == Routing::FirstId && client.server().is_cluster());
+        if let Some(Err(redirect)) = id.map(|id| self.check_route(id)) {
+            return Some(Reply::Error(redirect));
+        }
         let (user, arrived) = (client.user(), self.cache.now());
         let halt = match handler(
             self,

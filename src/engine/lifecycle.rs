@@ -140,28 +140,6 @@ impl Engine {
         }
     }
 
-    /// Redis raises no event when slots move.
-    pub(super) fn check_slots(&mut self) {
-        let is_cluster = Server::now().is_cluster();
-        let slots = if is_cluster {
-            Slots::own(&Server::cluster_nodes()).unwrap_or_default()
-        } else {
-            Slots::without_cluster()
-        };
-        if slots == self.slots {
-            return;
-        }
-        let old = std::mem::replace(&mut self.slots, slots.clone());
-        if is_cluster {
-            let moved =
-                old.iter().filter(|&own| !slots.contains(own)).chain(slots.iter().filter(|&own| !old.contains(own)));
-            moved.for_each(|own| self.reread_streams(Some(own)));
-            self.cache.set_slots(slots);
-            self.succession.rewrite();
-            self.replica.look_for_state();
-        }
-    }
-
     pub fn notice(&mut self, event: ServerEvent) {
         match event {
             // Loading a dump also raises events before the engine has started.

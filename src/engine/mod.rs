@@ -12,6 +12,7 @@ mod policies;
 mod pump;
 mod reads;
 mod replica;
+mod routing;
 mod succession;
 mod sweeper;
 mod tables;
@@ -40,7 +41,7 @@ use crate::cache::{Cache, Reason, Tick};
 use crate::catalog::Catalog;
 use crate::feed::Visibility;
 use crate::host::{Gil, Keyspace, Server};
-use crate::model::{Key, Slots, slot, tag_of};
+use crate::model::Slots;
 use crate::settings::Settings;
 use crate::source::Workers;
 
@@ -78,7 +79,7 @@ pub struct Engine {
     sweeper: Sweeper,
     writes: Writes,
     pub behind: Behind,
-    pub slots: Slots,
+    slots: Slots,
     tidied: Tick,
 }
 
@@ -100,24 +101,6 @@ impl Engine {
         let running = call.and_then(|call| Some((call.client?.server(), call.routed_by())));
         let (server, routed_by) = running.unwrap_or_else(|| (Server::now(), None));
         Keyspace::open(server, self.settings.place.db, routed_by).expect("the database was checked when it was set")
-    }
-
-    /// A key of the module's own. In a cluster it is in this slot.
-    fn own_key(&self, name: &str, slot: u16) -> Key {
-        let mut key = Key::from_slice(self.settings.place.prefix.as_bytes());
-        [":@", name].iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
-        if Server::now().is_cluster() {
-            let mut digits = itoa::Buffer::new();
-            ["{", digits.format(tag_of(slot)), "}"].iter().for_each(|part| key.extend_from_slice(part.as_bytes()));
-        }
-        key
-    }
-
-    /// The slot, if `key` is what `own_key` gives for it.
-    fn is_own_key(&self, name: &str, key: &[u8]) -> Option<u16> {
-        let rest = key.strip_prefix(self.settings.place.prefix.as_bytes())?.strip_prefix(b":@")?;
-        rest.strip_prefix(name.as_bytes())?;
-        Some(if Server::now().is_cluster() { slot(key) } else { 0 }).filter(|&slot| *self.own_key(name, slot) == *key)
     }
 
     pub fn waiting_calls(&self) -> usize {

@@ -37,11 +37,12 @@ pub struct Slots {
     ranges: Vec<(u16, u16)>,
     /// Those of them that are on their way to another shard.
     leaving: Vec<u16>,
+    arriving: Vec<u16>,
 }
 
 impl Slots {
     pub fn without_cluster() -> Self {
-        Self { ranges: vec![(0, 0)], leaving: Vec::new() }
+        Self { ranges: vec![(0, 0)], ..Self::default() }
     }
 
     /// Reads the reply to `CLUSTER NODES`.
@@ -62,7 +63,9 @@ impl Slots {
         let mut slots = Self::default();
         for word in line.split(' ').skip(8) {
             if let Some(moving) = word.strip_prefix('[') {
-                slots.leaving.extend(moving.split_once("->-").and_then(|(slot, _)| slot.parse::<u16>().ok()));
+                for (arrow, list) in [("->-", &mut slots.leaving), ("-<-", &mut slots.arriving)] {
+                    list.extend(moving.split_once(arrow).and_then(|(slot, _)| slot.parse::<u16>().ok()));
+                }
             } else {
                 let (first, last) = word.split_once('-').unwrap_or((word, word));
                 slots.ranges.push((first.parse().ok()?, last.parse().ok()?));
@@ -73,6 +76,10 @@ impl Slots {
 
     pub fn contains(&self, slot: u16) -> bool {
         self.ranges.get(self.ranges.partition_point(|range| range.1 < slot)).is_some_and(|range| range.0 <= slot)
+    }
+
+    pub fn is_arriving(&self, slot: u16) -> bool {
+        self.arriving.contains(&slot)
     }
 
     pub fn is_settled(&self, slot: u16) -> bool {

@@ -66,6 +66,7 @@ fn calls_route_by_id_key_or_name_and_odd_ids_are_right() {
         cluster.ports().into_iter().for_each(|port| _ = router.insist(port, &[], &line));
         assert_eq!(total(&cluster, "misses"), misses, "{line}");
     }
+    cluster.connect(0).refused("MOVED", "MYCACHE.GET t 1");
     assert!(router.run(cluster.nodes[0].port, &[], "MYCACHE.MGET t 1 2", &[]).unwrap_err().starts_with("CROSSSLOT"));
 }
 
