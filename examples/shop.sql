@@ -13,6 +13,9 @@ INSERT INTO users (name, plan, balance, settings) VALUES
     ('user-one', 'free', 12.50, '{"theme": "dark"}'),
     ('user-two', 'pro', 99.00, NULL);
 
+CREATE TABLE orders (id INT PRIMARY KEY, user_id INT NOT NULL, KEY (user_id));
+INSERT INTO orders VALUES (1, 1);
+
 CREATE TABLE order_lines (
     order_id INT,
     line INT,
@@ -22,5 +25,5 @@ CREATE TABLE order_lines (
 INSERT INTO order_lines VALUES (1, 1, 'keyboard'), (1, 2, 'mouse');
 
 CREATE USER mycache@'127.0.0.1' IDENTIFIED BY 'demo';
-GRANT SELECT ON shop.* TO mycache@'127.0.0.1';
+GRANT SELECT, INSERT, UPDATE, DELETE ON shop.* TO mycache@'127.0.0.1';
 GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO mycache@'127.0.0.1';

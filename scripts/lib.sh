@@ -10,18 +10,21 @@ fail() {
     exit 1
 }
 
-# Takes Debian packages. None of those used here starts a system service.
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Takes Debian packages. None of those used here starts a server.
 need_packages() {
     command -v dpkg-query >/dev/null || fail "This script needs Debian or Ubuntu. Elsewhere, see docs/development.md."
-    local package missing=() as_root=()
+    local package missing=()
     for package; do
         [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
     echo "Installing Debian packages: ${missing[*]}"
-    ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 need_build_and_servers() {
@@ -29,7 +32,7 @@ need_build_and_servers() {
     need_packages gcc libc6-dev libclang-dev pkg-config zlib1g-dev mariadb-server-core mariadb-client redis-tools procps
 }
 
-# Makes $tools/python, with the benchmark's Python peer and its checkers.
+# Makes $tools/python, with the Python client, the benchmark's peer and their checkers.
 need_python() {
     local wanted=benches/peers/requirements.txt
     cmp -s "$wanted" "$tools/python/requirements.txt" && return
@@ -38,6 +41,26 @@ need_python() {
     python3 -m venv --clear "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r "$wanted"
     cp "$wanted" "$tools/python/"
+}
+
+# Takes a program and the Debian package that has it. The package is only unpacked, so that it starts no service.
+need_unpacked() {
+    PATH=$PATH:$tools/unpacked/usr/bin
+    command -v "$1" >/dev/null && return
+    echo "Unpacking $2 into $tools/unpacked"
+    mkdir -p "$tools/unpacked"
+    (cd "$TMPDIR" && { apt-get download -qq "$2" 2>/dev/null || { as_root apt-get update -qq && apt-get download -qq "$2"; }; })
+    dpkg-deb --extract "$TMPDIR/$2"_*.deb "$tools/unpacked"
+}
+
+# Makes $tools/node, with the Node client and its checkers.
+need_node() {
+    local wanted=examples/clients/package.json
+    command -v npm >/dev/null || need_packages nodejs npm
+    cmp -s "$wanted" "$tools/node/package.json" && [[ -d $tools/node/node_modules/redis ]] && return
+    echo "Installing Node packages into $tools/node"
+    install -D -m 644 -t "$tools/node" "$wanted"
+    npm install --prefix "$tools/node" --silent --no-audit --no-fund --ignore-scripts
 }
 
 # Takes a directory name, a conda-forge package and a program in it.

@@ -54,8 +54,8 @@ impl Module for Mycache {
         Engine::with(|engine| engine.notice(event));
     }
 
-    fn info() -> Vec<(&'static str, Reply)> {
-        Engine::with(|engine| commands::overview(engine)).unwrap_or_default()
+    fn info() -> Vec<(String, String)> {
+        Engine::with(|engine| commands::info(engine)).unwrap_or_default()
     }
 }
 

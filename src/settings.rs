@@ -10,10 +10,12 @@ use std::time::Duration;
 use percent_encoding::percent_decode_str;
 use strum::VariantNames;
 use url::Url;
+use wildmatch::WildMatch;
 
 use crate::error::shown;
+use crate::model::{Scope, TableDef};
 
-pub const DEFAULTS: [(&str, &str); 20] = [
+pub const DEFAULTS: [(&str, &str); 22] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -32,6 +34,8 @@ pub const DEFAULTS: [(&str, &str); 20] = [
     ("max-row-bytes", "4194304"),
     ("max-result-bytes", "33554432"),
     ("max-queued-writes", "100000"),
+    ("verify-rate", "100"),
+    ("bypass", ""),
     ("prefix", "mycache"),
     ("db", "0"),
 ];
@@ -111,6 +115,9 @@ pub struct Rules {
     pub max_row_bytes: usize,
     pub max_result_bytes: usize,
     pub max_queued_writes: usize,
+    /// Rows a minute.
+    pub verify_rate: u32,
+    bypass: Vec<WildMatch>,
 }
 
 impl Rules {
@@ -119,6 +126,13 @@ impl Rules {
         let ttl = Some(own_ttl.unwrap_or(self.ttl)).filter(|ttl| !ttl.is_zero());
         let bound = self.max_stale + self.stale_if_error;
         if is_watched { ttl } else { Some(ttl.map_or(bound, |ttl| ttl.min(bound))) }
+    }
+
+    /// A query is bypassed with any table that it reads.
+    pub fn bypasses(&self, def: &TableDef) -> bool {
+        let read = def.query.iter().flat_map(|query| &query.dependencies).map(|own| &own.table);
+        let mut names = [&def.name].into_iter().chain(read).flat_map(|name| [name.table.clone(), name.to_string()]);
+        names.any(|name| self.bypass.iter().any(|pattern| pattern.matches(&name.to_lowercase())))
     }
 
     /// The most connections that one kind of work may take, so that a table that is locked in MySQL leaves some free.
@@ -209,6 +223,10 @@ impl Settings {
             "max-row-bytes" => rules.max_row_bytes = number(value, 0..=512 << 20)? as usize,
             "max-result-bytes" => rules.max_result_bytes = number(value, 1..=512 << 20)? as usize,
             "max-queued-writes" => rules.max_queued_writes = number(value, 1..=10_000_000)? as usize,
+            "verify-rate" => rules.verify_rate = number(value, 0..=10_000)? as u32,
+            "bypass" => {
+                rules.bypass = Scope::patterns(value).map(|pattern| WildMatch::new(&pattern.to_lowercase())).collect()
+            }
             "prefix" => self.place.prefix = prefix(value)?,
             "db" => self.place.db = number(value, 0..=i32::MAX as u64)? as i32,
             _ => unreachable!("{name} has a default but no parser"),

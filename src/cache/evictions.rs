@@ -139,9 +139,17 @@ impl Cache {
 
     /// Whether the entry is one that this process stored or inherited, and has not dropped.
     pub fn holds(&self, id: TableId, key: &[u8], stamp: Stamp) -> bool {
-        self.tables
-            .get(&id)
-            .is_some_and(|table| table.read_at(key, stamp, self.slot_floor(key), self.clock.now()).is_some())
+        self.read_at(id, key, stamp).is_some()
+    }
+
+    /// When such an entry was read.
+    pub fn read_at(&self, id: TableId, key: &[u8], stamp: Stamp) -> Option<Tick> {
+        self.tables.get(&id)?.read_at(key, stamp, self.slot_floor(key), self.clock.now())
+    }
+
+    pub fn forget_absences(&mut self, id: TableId) {
+        let notice = Notice { at: self.clock.event(), mark: Mark::default() };
+        self.tables.get_mut(&id).into_iter().for_each(|table| table.notices.for_arrival(notice));
     }
 
     pub fn request_sweep(&mut self) {

@@ -144,6 +144,9 @@ impl Cache {
     ) {
         let id = batch.table;
         let Some(table) = self.tables.get_mut(&id) else { return };
+        let now = self.clock.now();
+        table.latency.record(now.since(batch.sent).as_micros() as u64, now);
+        table.batch_sizes.record(batch.keys.len() as u64, now);
         let (found, visible, free) = match fetched {
             Fetched::Rows { found, visible, free } => {
                 if batch.wants_recheck {

@@ -62,7 +62,9 @@ impl Cache {
         room: &mut usize,
     ) -> Kept {
         let Landed { table: id, asked, found, .. } = *result;
-        if !self.is_home_of(found.map_or(asked, |(own, _)| own)) {
+        if !self.is_home_of(found.map_or(asked, |(own, _)| own))
+            || self.table(id).is_some_and(|table| table.is_bypassed)
+        {
             return Kept::Unfit;
         }
         let Some(table) = self.tables.get_mut(&id) else { return Kept::Refused };

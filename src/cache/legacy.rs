@@ -95,8 +95,10 @@ impl Cache {
                 .filter(|_| table.coverage == Coverage::Binlog && !self.unproven.of(table).covers_table()),
             BinlogState::Unavailable(_) => None,
         };
-        table.inherited =
-            legacy.filter(|legacy| legacy.digest == table.digest).map(|legacy| legacy.spans).unwrap_or_default();
+        table.inherited = legacy
+            .filter(|legacy| legacy.digest == table.digest && !table.is_bypassed)
+            .map(|legacy| legacy.spans)
+            .unwrap_or_default();
         table.has_entries |= !table.inherited.is_empty();
     }
 

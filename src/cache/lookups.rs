@@ -64,10 +64,8 @@ impl Cache {
             (Found::Row { entry, stamp, own_key: None }, age)
         } else {
             let identity = spelling::identity(key);
-            let is_remembered = |stamp: &Stamp| {
-                stamp.sent > table.floor.max(table.notices.last_arrival())
-                    && age_if_servable(key, *stamp).is_some_and(|age| age < rules.negative_ttl)
-            };
+            let is_remembered =
+                |stamp: &Stamp| table.keeps_absence(*stamp, rules, now) && age_if_servable(key, *stamp).is_some();
             let own_key = self.aliases.get(&(id, Alias::Spelling(identity)));
             match own_key.and_then(|own_key| Some((servable(own_key)?, own_key.clone()))) {
                 Some(((stamp, entry, age), own_key)) => (Found::Row { entry, stamp, own_key: Some(own_key) }, age),
@@ -90,6 +88,11 @@ impl Cache {
             }
         }
         found
+    }
+
+    pub fn remembers_absence(&self, id: TableId, key: &[u8]) -> bool {
+        let absence = self.absences.peek(&spelling::identity(key)).zip(self.tables.get(&id));
+        absence.is_some_and(|(stamp, table)| table.keeps_absence(*stamp, &self.rules, self.clock.now()))
     }
 
     /// The entry shows every commit that returned before this.

@@ -4,8 +4,10 @@
 
 mod announced;
 mod background;
+mod bypass;
 mod clock;
 mod coverage;
+mod distribution;
 mod evictions;
 mod filling;
 mod fills;
@@ -35,6 +37,7 @@ pub use self::background::RangeRead;
 use self::clock::Clock;
 pub use self::clock::{Stamp, Tick};
 pub use self::coverage::{BinlogState, Coverage, LogFilter, is_local_engine};
+pub use self::distribution::Distribution;
 pub use self::filling::{Answer, Batch, Fetched};
 pub use self::fills::Ticket;
 pub use self::legacy::Legacy;
@@ -50,6 +53,7 @@ use crate::model::{Key, Mark, Slots, TableDef, TableId, TableName};
 use crate::settings::Rules;
 
 const MOST_ABSENCES: NonZero<usize> = NonZero::new(50_000).unwrap();
+const MOST_RESTING: usize = 10_000;
 const MOST_ALIASES: NonZero<usize> = NonZero::new(20_000).unwrap();
 
 pub struct Cache {
@@ -82,7 +86,9 @@ pub struct Cache {
     absences: LruCache<u128, Stamp>,
     /// A row's own key, by the identity of another spelling that found it, or of its folded key.
     aliases: LruCache<(TableId, lookups::Alias), Key>,
-    /// The counts of forgotten tables, and of events that concern no single table.
+    /// The counts of forgotten tables, for when they are loaded again.
+    resting_stats: HashMap<TableName, Stats>,
+    /// The sum of those that there was no room for.
     other_stats: Stats,
     wants_sweep: bool,
     next_reload: Option<Tick>,
@@ -120,6 +126,7 @@ impl Cache {
             waiting: VecDeque::new(),
             absences,
             aliases,
+            resting_stats: HashMap::default(),
             other_stats: Stats::default(),
             // A dump may have brought entries from an earlier run.
             wants_sweep: true,
@@ -173,6 +180,8 @@ impl Cache {
         let may_use_hooks =
             self.binlog != BinlogState::Replica && coverage.leaves_room_for_hooks(&def, self.rules.feed);
         let mut table = Table::new(def, coverage, may_use_hooks, asked, now);
+        table.stats = self.resting_stats.remove(&table.def.name).unwrap_or_default();
+        table.is_bypassed = self.rules.bypasses(&table.def);
         table.notices.for_table(Notice { at: now, mark: watch(id) });
         self.tables.insert(id, table);
         self.claim(id);
@@ -198,7 +207,11 @@ impl Cache {
                 self.labels.remove(table.def.label.as_bytes());
             }
             self.waiting.retain(|&waiting| waiting != id);
-            self.other_stats.absorb(&table.stats);
+            if self.resting_stats.len() < MOST_RESTING {
+                self.resting_stats.insert(table.def.name.clone(), table.stats);
+            } else {
+                self.other_stats.absorb(&table.stats);
+            }
             self.orphans.extend(table.fills.into_tickets());
             self.forgotten.push((id, table.def));
         }
@@ -253,7 +266,11 @@ impl Cache {
 
     pub fn total_stats(&self) -> Stats {
         let mut total = self.other_stats.clone();
-        self.tables.values().for_each(|table| total.absorb(&table.stats));
+        self.tables
+            .values()
+            .map(|table| &table.stats)
+            .chain(self.resting_stats.values())
+            .for_each(|own| total.absorb(own));
         total
     }
 

@@ -24,6 +24,9 @@ pub enum Count {
     RowsLocked,
     /// Rows that the module has committed to MySQL. Merged writes count once.
     RowsWritten,
+    /// Entries that were compared with MySQL, and those of them that were wrong.
+    RowsVerified,
+    RowsWrong,
 }
 
 /// Why more than single rows were dropped.
@@ -39,6 +42,7 @@ pub enum Reason {
     Hook,
     Invalidate,
     Write,
+    Verify,
     LostNotice,
     Xa,
     Undecodable,

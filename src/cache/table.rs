@@ -10,14 +10,20 @@ use super::legacy::{self, Span};
 use super::notices::Notices;
 use super::reloads::Reloads;
 use super::results::Index;
-use super::{Coverage, Stamp, Stats, Tick, spelling, unproven};
+use super::{Coverage, Distribution, Stamp, Stats, Tick, spelling, unproven};
 use crate::model::{OnChange, TableDef};
+use crate::settings::Rules;
 
 pub struct Table {
     pub def: Arc<TableDef>,
     pub coverage: Coverage,
     pub may_use_hooks: bool,
+    /// Its reads go to MySQL, and nothing is stored.
+    pub is_bypassed: bool,
     pub stats: Stats,
+    /// Of its queries to MySQL: the microseconds until the result was in hand, and the number of ids.
+    pub latency: Distribution,
+    pub batch_sizes: Distribution,
     /// Entries read before this are dead. Raising it drops the whole table in constant time.
     pub(super) floor: Tick,
     /// The stamps of other processes that count too, until the floor rises.
@@ -47,6 +53,9 @@ impl Table {
         let fills = if def.query.is_some() { Fills::one_at_a_time() } else { Fills::default() };
         let name_print = unproven::print_of(&def.name);
         Self {
+            is_bypassed: false,
+            latency: Distribution::default(),
+            batch_sizes: Distribution::default(),
             inherited: Vec::new(),
             digest: legacy::digest(&def),
             def,
@@ -83,6 +92,10 @@ impl Table {
         (!is_dead).then_some(read)
     }
 
+    pub(super) fn keeps_absence(&self, stamp: Stamp, rules: &Rules, now: Tick) -> bool {
+        stamp.sent > self.floor.max(self.notices.last_arrival()) && now.since(stamp.sent) < rules.negative_ttl
+    }
+
     fn is_own(&self, stamp: Stamp, now: Tick) -> bool {
         (self.floor..=now).contains(&stamp.sent)
     }
@@ -110,7 +123,7 @@ impl Table {
 
     /// A table without a feed is not mirrored, whatever its policy says.
     pub fn is_mirror(&self) -> bool {
-        self.def.policy.on_change == OnChange::Mirror && self.coverage.is_watched()
+        self.def.policy.on_change == OnChange::Mirror && self.coverage.is_watched() && !self.is_bypassed
     }
 
     pub fn reloading(&self) -> usize {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{evict, ids};
 use crate::cache::Reason;
-use crate::engine::{Call, Engine, Halt, Job, Report};
+use crate::engine::{Call, Engine, Halt, Report};
 use crate::error::{Code, Error, Result};
 use crate::feed::hooks::script::{self, Purpose};
 use crate::model::TableName;
@@ -28,14 +28,14 @@ pub fn hooks(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     };
     let blueprint = engine.blueprint()?;
     let name = (call.arguments[1] != b"*").then(|| blueprint.scope.resolve(call.arguments[1])).transpose()?;
-    let read = Box::new(move |session: &mut Session| {
+    let read = move |session: &mut Session| {
         let defs = match &name {
             Some(name) => vec![schema::load(session, &blueprint, name)?],
             None => schema::load_all(session, &blueprint)?,
         };
         script::write(session, &defs, purpose)
-    });
-    Err(Halt::Job(Job { read, done: Box::new(|_, script| Some(script.map_or_else(Reply::Error, Reply::text))) }))
+    };
+    Err(Halt::job(read, |_, _, script| Ok(Reply::text(script?))))
 }
 
 /// Never waits: a writer in MySQL is holding its row locks until this answers.

@@ -25,6 +25,12 @@ pub fn only(def: &TableDef, arguments: &[&[u8]]) -> Result<Key> {
     }
 }
 
+/// The number after an option.
+pub fn positive(option: &[u8], number: Option<&[u8]>) -> Result<u64> {
+    let number = number.and_then(|number| str::from_utf8(number).ok()?.parse().ok()).filter(|&number| number > 0);
+    number.ok_or_else(|| Code::Err.because(format!("{} takes a whole number above 0", shown(option))))
+}
+
 /// Takes the count after `option`, and that many groups of `width` arguments.
 pub fn counted<'a>(arguments: &mut &'a [&'a [u8]], width: usize, option: &str, what: &str) -> Result<&'a [&'a [u8]]> {
     let count = arguments.split_off_first().and_then(|count| str::from_utf8(count).ok()?.parse::<usize>().ok());

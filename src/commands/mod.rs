@@ -1,15 +1,18 @@
 //! The commands: their metadata here, and in the submodules how each reads its arguments and shapes its reply.
 
+mod checkup;
+mod doctor;
 mod evict;
 mod hooks;
 mod ids;
+mod inspect;
 mod query;
 mod read;
 mod status;
 mod warm;
 mod write;
 
-pub use status::overview;
+pub use status::info;
 
 use crate::engine::{Call, Engine, Halt, Handler};
 use crate::host::Argument::{self, Clause, Flag, Integer, Optional, Repeated, Text};
@@ -228,6 +231,39 @@ pub static ALL: &[(Command, Handler)] = &[
             ..NO_ROW
         },
         status::status,
+    ),
+    (
+        Command {
+            name: "mycache.inspect",
+            summary: "Says whether a row is cached, why not, and how it differs from MySQL",
+            tips: "nondeterministic_output",
+            ..ONE_ROW
+        },
+        inspect::inspect,
+    ),
+    (
+        Command {
+            name: "mycache.verify",
+            summary: "Compares the cached rows of a table, or with * of all, with MySQL, and drops the wrong ones",
+            complexity: "O(N) where N is the number of keys",
+            categories: "admin dangerous",
+            tips: "request_policy:all_shards response_policy:special",
+            arity: -2,
+            arguments: &[TABLE, Optional(&Clause("SAMPLE", &[Integer("rows")]))],
+            ..NO_ROW
+        },
+        inspect::verify,
+    ),
+    (
+        Command {
+            name: "mycache.doctor",
+            summary: "Checks the set-up, and prints each problem with its fix",
+            complexity: "O(N) where N is the number of tables",
+            categories: "admin dangerous",
+            tips: "nondeterministic_output request_policy:all_nodes response_policy:special",
+            ..NO_ROW
+        },
+        doctor::doctor,
     ),
     (
         Command { name: "mycache.help", summary: "Lists the commands", flags: "allow-loading allow-stale", ..NO_ROW },

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
-use crate::cache::{Count, Coverage, Stats, Table, Tick};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use strum::IntoEnumIterator;
+
+use crate::cache::{Count, Coverage, Distribution, Stats, Table, Tick};
 use crate::engine::{Call, Engine, Halt, Stage, WarmUp};
 use crate::error::{Code, Error};
 use crate::model::{OnChange, TableId, TableName};
 use crate::reply::Reply;
 use crate::settings::FeedMode;
+
+/// What a name cannot have in an INFO line.
+const IN_INFO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 
 type Fields = Vec<(&'static str, Reply)>;
 
@@ -27,7 +33,42 @@ pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     }
 }
 
-pub fn overview(engine: &Engine) -> Fields {
+/// The overview's values, with a line of numbers for each table and query.
+pub fn info(engine: &Engine) -> Vec<(String, String)> {
+    let mut lines = flatten(overview(engine));
+    let mut tables: Vec<_> = engine.cache.tables().collect();
+    tables.sort_by_key(|(_, table)| &table.def.name);
+    for (_, table) in tables {
+        let mut fields =
+            vec![("has_feed", Reply::count(table.coverage.is_watched())), ("queued_ids", Reply::count(table.queued()))];
+        fields.extend(of_stats(&table.stats).into_iter().chain(of_distributions(engine, || std::iter::once(table))));
+        let pairs: Vec<String> = flatten(fields).into_iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let kind = if table.def.query.is_some() { "query" } else { "table" };
+        lines.push((format!("{kind}.{}", utf8_percent_encode(&table.def.label, IN_INFO)), pairs.join(",")));
+    }
+    lines
+}
+
+fn flatten(fields: Fields) -> Vec<(String, String)> {
+    let flat = fields.into_iter().flat_map(|(name, value)| match value {
+        Reply::Integer(number) => vec![(name.to_owned(), number.to_string())],
+        Reply::Bulk(text) => vec![(name.to_owned(), String::from_utf8_lossy(&text).into_owned())],
+        Reply::Map(inner) => {
+            flatten(inner).into_iter().map(|(own, value)| (format!("{name}_{}", own.to_lowercase()), value)).collect()
+        }
+        _ => Vec::new(),
+    });
+    flat.collect()
+}
+
+fn of_distributions<'a, I: Iterator<Item = &'a Table>>(engine: &Engine, tables: impl Fn() -> I) -> Fields {
+    let latencies = Distribution::summary(tables().map(|table| &table.latency), engine.cache.now());
+    let sizes = Distribution::summary(tables().map(|table| &table.batch_sizes), engine.cache.now());
+    let names = ["mysql_us_p50", "mysql_us_p99", "mysql_us_max", "batch_size_p50", "batch_size_p99", "batch_size_max"];
+    names.into_iter().zip(latencies.into_iter().chain(sizes).map(Reply::count)).collect()
+}
+
+fn overview(engine: &Engine) -> Fields {
     let (cache, location) = (&engine.cache, engine.location());
     let has_hooks =
         cache.rules.feed == FeedMode::Hooks || cache.tables().any(|(_, table)| table.coverage == Coverage::Hooks);
@@ -83,6 +124,11 @@ pub fn overview(engine: &Engine) -> Fields {
     fields.extend(of_queue(engine));
     fields.extend(of_warm_ups(engine, engine.warm_ups()));
     fields.extend(of_stats(&cache.total_stats()));
+    fields.extend(of_distributions(engine, || cache.tables().map(|(_, table)| table)));
+    fields.push((
+        "errors",
+        Reply::Map(Code::iter().map(|code| (code.into(), Reply::count(engine.errors(code)))).collect()),
+    ));
     fields.push(("last_error", last_error.map_or(Reply::Nil, Reply::text)));
     fields
 }
@@ -103,12 +149,13 @@ fn of_table(engine: &Engine, id: TableId, table: &Table) -> Fields {
     };
     fields.extend([
         ("on_change", Reply::text(on_change)),
+        ("bypassed", Reply::count(table.is_bypassed)),
         ("write", Reply::text(table.def.policy.write.to_string())),
         ("queued_ids", Reply::count(table.queued())),
         ("reloading", Reply::count(table.reloading())),
     ]);
     fields.extend(of_warm_ups(engine, engine.warm_ups().filter(|(table, _)| *table == Some(id))));
-    fields.extend(of_stats(&table.stats));
+    fields.extend(of_stats(&table.stats).into_iter().chain(of_distributions(engine, || std::iter::once(table))));
     fields
 }
 
@@ -130,7 +177,7 @@ fn of_query(engine: &Engine, query: &Table) -> Fields {
     let mut fields = vec![("query", Reply::text(&query.def.label)), ("invalidation", Reply::text(invalidation(query)))];
     fields.extend(of_coverage(engine, &query.coverage, query.def.policy.ttl, lag(engine, engine.cache.binlog_current)));
     fields.push(("indexed_results", Reply::count(query.index.len())));
-    fields.extend(of_stats(&query.stats));
+    fields.extend(of_stats(&query.stats).into_iter().chain(of_distributions(engine, || std::iter::once(query))));
     fields
 }
 
@@ -208,6 +255,7 @@ fn of_stats(stats: &Stats) -> Fields {
     let (hits, misses) = (stats.get(Count::Hits), stats.get(Count::Misses));
     let mut fields = vec![("hit_rate", Reply::text(format!("{:.4}", hits as f64 / (hits + misses).max(1) as f64)))];
     fields.extend(stats.all().map(|(name, count)| (name, Reply::count(count))));
+    fields.push(("tables_dropped", Reply::count(stats.broad_evictions.values().sum::<u64>())));
     let by_reason = stats.broad_evictions.iter().map(|(reason, &count)| (reason.into(), Reply::count(count)));
     fields.push(("broad_evictions", Reply::Map(by_reason.collect())));
     fields

@@ -1,6 +1,7 @@
 //! WARM.
 
 use super::evict::check_primary;
+use super::ids;
 use crate::cache::Coverage;
 use crate::engine::{Call, Engine, Halt, Pace};
 use crate::error::{Code, Error, Result, shown};
@@ -47,11 +48,7 @@ fn parse_pace(options: &[&[u8]]) -> Result<Pace> {
                 );
             }
         };
-        let number =
-            option.get(1).and_then(|number| str::from_utf8(number).ok()?.parse().ok()).filter(|&number| number > 0);
-        *field = Some(
-            number.ok_or_else(|| Code::Err.because(format!("{} takes a whole number above 0", shown(option[0]))))?,
-        );
+        *field = Some(ids::positive(option[0], option.get(1).copied())?);
     }
     Ok(pace)
 }

@@ -1,103 +1,26 @@
 //! Runs a command, and keeps the calls that have to wait.
 //!
-//! A handler changes nothing until it can finish. So a call whose table turns out to have changed is simply run again
-//! from its arguments, under a new id that leaves its old tickets void.
+//! A call gets a new id each time that it waits, which leaves its old tickets void.
 
-use std::collections::VecDeque;
-use std::rc::Rc;
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::Engine;
+use super::call::{Fetched, Job};
 use super::reads::Read;
-use super::writes::Through;
+use super::{Call, Engine, Halt, Handler};
 use crate::cache::Tick;
-use crate::error::{Code, Error};
-use crate::host::{Blocked, Client, Permission, Routing, User, Waker};
-use crate::model::{Key, Row, TableId, TableName};
+use crate::error::Code;
+use crate::host::{Blocked, Client, Routing, User, Waker};
 use crate::reply::Reply;
-use crate::source::Session;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
 const MOST_UNATTENDED: usize = 20_000;
-/// SYNC, DRAIN, HOOKS and RELOAD may take this many times `timeout-ms`.
+/// SYNC, DRAIN and the administrative commands may take this many times `timeout-ms`.
 const PATIENCE: u32 = 10;
 const WOULD_BLOCK: &str = "this call has to wait for MySQL, which it cannot do inside MULTI or a script; \
     a missing row is being fetched, so a retry will find it";
-
-pub type Handler = fn(&mut Engine, &Call) -> Result<Reply, Halt>;
-
-/// Work for a worker, and what to make of its result: a reply, or `None` to run the call again.
-pub struct Job {
-    pub read: Box<dyn FnMut(&mut Session) -> JobResult + Send>,
-    pub done: Box<JobEnd>,
-}
-
-type JobResult = Result<String, Error>;
-type JobEnd = dyn FnOnce(&mut Engine, JobResult) -> Option<Reply> + Send;
-
-pub struct Call<'a> {
-    /// Starts with the command's name.
-    pub arguments: &'a [&'a [u8]],
-    /// `None` when the call is run again after a wait.
-    pub client: Option<&'a Client>,
-    pub(super) user: &'a User,
-    pub(super) arrived: Tick,
-    /// The row that a write was waiting for.
-    pub(super) fetched: Option<&'a Fetched>,
-    routing: Routing,
-    may_block: bool,
-}
-
-pub(super) type Fetched = (TableId, Option<Rc<(Key, Row)>>);
-
-impl Call<'_> {
-    pub fn may_block(&self) -> bool {
-        self.may_block
-    }
-
-    /// The argument that a cluster took for the call's key.
-    pub fn routed_by(&self) -> Option<&[u8]> {
-        self.arguments.get(self.routing.position()?).copied()
-    }
-
-    pub fn without_first_argument(&self) -> Self {
-        Self { arguments: &self.arguments[1..], ..*self }
-    }
-
-    pub fn without_blocking(&self) -> Self {
-        Self { may_block: false, ..*self }
-    }
-
-    pub fn authorize(&self, key: &[u8], permission: Permission) -> Result<(), Error> {
-        self.user.check(key, permission, self.client)
-    }
-}
-
-/// Why a handler has no reply yet, or will have none.
-pub enum Halt {
-    Fail(Error),
-    Load(TableName),
-    Read(Box<Read>),
-    /// Waits for the feed to answer this probe request.
-    Sync(u64),
-    /// Runs again after the next probe of the hooks.
-    HookProbe,
-    /// Runs again at the next tick.
-    Later,
-    Job(Job),
-    Write(Box<Through>),
-    /// Runs again when a batch of queued writes has been applied, or their rows have been read anew.
-    QueueTurn,
-    /// Runs again when a batch has been applied, with more patience.
-    Drain,
-}
-
-impl From<Error> for Halt {
-    fn from(error: Error) -> Self {
-        Self::Fail(error)
-    }
-}
 
 pub(super) struct Waiting {
     /// `None` for a caller that could not wait, and whose miss is fetched all the same.
@@ -116,14 +39,6 @@ pub(super) struct Waiting {
     pub has_failed: bool,
 }
 
-impl Waiting {
-    fn answer(self, reply: Reply) {
-        if let Some(blocked) = self.blocked {
-            blocked.answer(reply);
-        }
-    }
-}
-
 #[derive(Default)]
 pub(super) struct Calls {
     waiting: HashMap<u64, Waiting>,
@@ -133,9 +48,28 @@ pub(super) struct Calls {
     jobs: VecDeque<(u64, Job)>,
     /// Each waiting SYNC's probe request and call, in the order of the requests.
     syncs: VecDeque<(u64, u64)>,
+    pub errors: BTreeMap<Code, u64>,
 }
 
 impl Calls {
+    fn answer(&mut self, call: Waiting, reply: Reply) {
+        if let Some(blocked) = call.blocked {
+            self.count(&reply);
+            blocked.answer(reply);
+        }
+    }
+
+    fn count(&mut self, reply: &Reply) {
+        if let Reply::Error(error) = reply {
+            *self.errors.entry(error.code).or_default() += 1;
+        }
+    }
+
+    /// Gives a call that is making progress its full patience again.
+    pub fn renew(&mut self, id: u64, timeout: Duration) {
+        self.waiting.get_mut(&id).into_iter().for_each(|call| call.deadline = Tick::now().after(timeout * PATIENCE));
+    }
+
     pub fn len(&self) -> usize {
         self.waiting.len()
     }
@@ -150,7 +84,7 @@ impl Calls {
 
     pub fn finish(&mut self, id: u64, reply: Reply) {
         if let Some(call) = self.waiting.remove(&id) {
-            call.answer(reply);
+            self.answer(call, reply);
         }
     }
 
@@ -168,8 +102,8 @@ impl Calls {
 
     pub fn retry_all(&mut self) {
         self.syncs.clear();
-        for (_, call) in self.waiting.extract_if(|_, call| call.is_writing) {
-            call.answer(Reply::Error(Code::MysqlDown.because("the module has reconnected").of_unknown_outcome()));
+        for (_, call) in self.waiting.extract_if(|_, call| call.is_writing).collect::<Vec<_>>() {
+            self.answer(call, Reply::Error(Code::MysqlDown.because("the module has reconnected").of_unknown_outcome()));
         }
         self.to_retry.extend(self.waiting.keys());
     }
@@ -197,77 +131,69 @@ impl Engine {
     /// Returns the reply, unless the client now waits for it.
     pub fn run(&mut self, client: &Client, arguments: &[&[u8]], routing: Routing, handler: Handler) -> Option<Reply> {
         self.start();
+        let (user, arrived, may_block) = (client.user(), self.cache.now(), client.may_block());
+        let call = Call { arguments, client: Some(client), user: &user, arrived, fetched: None, routing, may_block };
         let id = arguments.get(2).filter(|_| routing == Routing::FirstId && client.server().is_cluster());
-        if let Some(Err(redirect)) = id.map(|id| self.check_route(id)) {
-            return Some(Reply::Error(redirect));
-        }
-        let (user, arrived) = (client.user(), self.cache.now());
-        let halt = match handler(
-            self,
-            &Call {
-                arguments,
-                client: Some(client),
-                user: &user,
-                arrived,
-                fetched: None,
-                routing,
-                may_block: client.may_block(),
-            },
-        ) {
+        let routed = id.map_or(Ok(()), |id| self.check_route(id));
+        let error = match routed.map_err(Halt::Fail).and_then(|()| handler(self, &call)) {
             Ok(reply) => {
                 self.schedule_reloads();
                 return Some(reply);
             }
-            Err(Halt::Fail(error)) => return Some(Reply::Error(error)),
-            Err(halt) => halt,
-        };
-        let deadline = arrived.after(self.settings.rules.timeout);
-        let blocked = client.may_block().then(|| client.block());
-        if blocked.is_some() || self.calls.len() < MOST_UNATTENDED {
-            let arguments = arguments.iter().map(|&argument| argument.into()).collect();
-            let (read, fetched, is_writing, has_failed) = Default::default();
-            self.park(
-                Waiting {
-                    blocked,
-                    handler,
-                    arguments,
-                    user,
-                    arrived,
-                    deadline,
-                    read,
-                    routing,
-                    fetched,
-                    is_writing,
-                    has_failed,
-                },
-                halt,
-            );
-            if self.writes.expects_more() {
-                Waker::wake();
-            } else if !self.cache.expects_more_misses() {
-                self.dispatch();
-            } else if self.cache.has_free_lane() {
-                Waker::wake();
+            Err(Halt::Fail(error)) => error,
+            Err(halt) => {
+                if may_block || self.calls.len() < MOST_UNATTENDED {
+                    let call = Waiting {
+                        blocked: may_block.then(|| client.block()),
+                        handler,
+                        arguments: arguments.iter().map(|&argument| argument.into()).collect(),
+                        user,
+                        arrived,
+                        deadline: arrived.after(self.settings.rules.timeout),
+                        read: None,
+                        routing,
+                        fetched: None,
+                        is_writing: false,
+                        has_failed: false,
+                    };
+                    self.park(call, halt);
+                    self.dispatch_soon();
+                }
+                (!may_block).then(|| Code::WouldBlock.because(WOULD_BLOCK))?
             }
+        };
+        Some(Reply::Error(error)).inspect(|reply| self.calls.count(reply))
+    }
+
+    /// Sends waiting work now, or after the calls that are arriving in the same turn of the event loop.
+    fn dispatch_soon(&mut self) {
+        if self.writes.expects_more() {
+            Waker::wake();
+        } else if !self.cache.expects_more_misses() {
+            self.dispatch();
+        } else if self.cache.has_free_lane() {
+            Waker::wake();
         }
-        (!client.may_block()).then(|| Reply::Error(Code::WouldBlock.because(WOULD_BLOCK)))
     }
 
     fn park(&mut self, mut call: Waiting, halt: Halt) {
         self.calls.last_id += 1;
         let id = self.calls.last_id;
-        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Later | Halt::Job(_) | Halt::Drain) {
+        if matches!(halt, Halt::Sync(_) | Halt::HookProbe | Halt::Later | Halt::Job(_) | Halt::Drain | Halt::Verify(_))
+        {
             if call.blocked.is_none() {
                 return;
             }
             call.deadline = call.arrived.after(self.settings.rules.timeout * PATIENCE);
         }
         match halt {
-            Halt::Fail(error) => return call.answer(Reply::Error(error)),
+            Halt::Fail(error) => return self.calls.answer(call, Reply::Error(error)),
             Halt::Load(name) => self.loads.want(name, id, call.deadline),
             Halt::Sync(request) => self.calls.syncs.push_back((request, id)),
             Halt::Later => self.calls.postponed.push(id),
             Halt::HookProbe => self.hooks.await_probe([id]),
+            Halt::Again => self.calls.retry([id]),
+            Halt::Verify(run) => self.verifier.add(*run, id),
             Halt::Job(job) => self.calls.jobs.push_back((id, job)),
             Halt::Write(through) => self.writes.push(*through, id),
             Halt::QueueTurn => self.behind.await_turn(id),
@@ -283,13 +209,7 @@ impl Engine {
     pub(super) fn start_job(&mut self) -> bool {
         let Some((id, job)) = self.calls.jobs.pop_front() else { return false };
         if self.calls.waiting.contains_key(&id) {
-            self.submit(job.read, move |engine, outcome| {
-                // A caller who has been told of a timeout must not find the work done after all.
-                match engine.calls.waiting.contains_key(&id).then(|| (job.done)(engine, outcome)).flatten() {
-                    Some(reply) => engine.calls.finish(id, reply),
-                    None => engine.calls.retry([id]),
-                }
-            });
+            job(self, id);
         }
         true
     }
@@ -297,24 +217,33 @@ impl Engine {
     pub(super) fn retry_calls(&mut self) {
         self.calls.retry(self.cache.take_orphans().iter().map(|ticket| ticket.call));
         for id in std::mem::take(&mut self.calls.to_retry) {
-            let Some(mut call) = self.calls.waiting.remove(&id) else { continue };
-            call.read = None;
-            let arguments: Vec<&[u8]> = call.arguments.iter().map(|argument| &**argument).collect();
-            match (call.handler)(
-                self,
-                &Call {
-                    arguments: &arguments,
-                    client: None,
-                    user: &call.user,
-                    arrived: call.arrived,
-                    fetched: call.fetched.as_ref(),
-                    routing: call.routing,
-                    may_block: true,
-                },
-            ) {
-                Ok(reply) => call.answer(reply),
-                Err(halt) => self.park(call, halt),
-            }
+            self.calls
+                .waiting
+                .get(&id)
+                .map(|call| call.handler)
+                .into_iter()
+                .for_each(|handler| self.resume(id, handler));
+        }
+    }
+
+    /// Goes on with a call, if it is still waiting.
+    pub(super) fn resume(&mut self, id: u64, work: impl FnOnce(&mut Self, &Call) -> Result<Reply, Halt>) {
+        let Some(mut waiting) = self.calls.waiting.remove(&id) else { return };
+        waiting.read = None;
+        let arguments: Vec<&[u8]> = waiting.arguments.iter().map(|argument| &**argument).collect();
+        let &Waiting { ref user, arrived, ref fetched, routing, .. } = &waiting;
+        let call = Call {
+            arguments: &arguments,
+            client: None,
+            user,
+            arrived,
+            fetched: fetched.as_ref(),
+            routing,
+            may_block: true,
+        };
+        match work(self, &call) {
+            Ok(reply) => self.calls.answer(waiting, reply),
+            Err(halt) => self.park(waiting, halt),
         }
     }
 

@@ -15,6 +15,7 @@ use crate::feed::hooks::probe::{self, Evidence, Verdict};
 use crate::feed::probe_interval;
 use crate::model::{TableDef, TableId};
 
+pub const UNREACHED: &str = "the plug-in does not reach this Redis";
 /// The server answers from a cache if it is asked for its transactions more often than every 100 ms.
 const WRITERS_INTERVAL: Duration = Duration::from_millis(500);
 const MOST_LINKS: NonZero<usize> = NonZero::new(64).unwrap();
@@ -155,8 +156,7 @@ impl Engine {
                 }
                 (Verdict::Unhooked(problem), _) => problem,
                 (Verdict::Hooked(_), None) => {
-                    "the plug-in does not reach this Redis; check servers in its config file, and MySQL's error log"
-                        .into()
+                    format!("{UNREACHED}; check servers in its config file, and MySQL's error log")
                 }
                 // A trigger's time is cut to hundredths of a second.
                 (Verdict::Hooked(evidence), Some(installed)) if evidence.oldest_trigger + 0.011 < installed => {

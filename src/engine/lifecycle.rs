@@ -38,6 +38,7 @@ impl Engine {
             warming: Warming::default(),
             residents_loaded: Tick::default(),
             reload_timer: None,
+            verifier: Default::default(),
             sweeper: Sweeper::default(),
             writes: Writes::default(),
             behind: Behind::default(),
@@ -60,7 +61,7 @@ impl Engine {
         }
         let old = std::mem::replace(&mut self.settings, new);
         let new = &self.settings;
-        self.cache.rules = new.rules.clone();
+        self.cache.set_rules(new.rules.clone());
         if old.place != new.place {
             self.sweeper.vacate(old.place.clone());
         }
@@ -101,7 +102,7 @@ impl Engine {
         (self.visibility, self.feed_due) = (None, Tick::NEVER);
         (self.loads, self.hooks, self.warming, self.succession, self.replica) = Default::default();
         self.settle_writes(u64::MAX);
-        self.writes = Writes::default();
+        (self.writes, self.verifier) = Default::default();
         if self.is_replica() {
             // The streams are the new primary's to apply.
             self.behind = Behind::default();

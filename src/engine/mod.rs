@@ -3,6 +3,7 @@
 //! Redis's main thread owns the engine and never waits on the network. Other threads send it messages and wake it.
 
 mod backend;
+mod call;
 mod calls;
 mod changes;
 mod health;
@@ -16,6 +17,7 @@ mod routing;
 mod succession;
 mod sweeper;
 mod tables;
+mod verifying;
 mod view;
 mod warming;
 mod writes;
@@ -23,22 +25,25 @@ mod writes;
 use std::sync::Arc;
 
 use self::backend::Backend;
+pub use self::call::{Call, Halt, Handler};
 use self::calls::Calls;
-pub use self::calls::{Call, Halt, Handler, Job};
 pub use self::health::Health;
-pub use self::hooks::Report;
 use self::hooks::{Hooks, Plugins};
+pub use self::hooks::{Report, UNREACHED};
 pub use self::reads::{Quantity, Request};
 use self::replica::Replica;
 use self::succession::Succession;
 use self::sweeper::Sweeper;
 use self::tables::Loads;
+pub use self::verifying::Verification;
+use self::verifying::Verifier;
 pub use self::view::View;
 use self::warming::Warming;
 pub use self::warming::{Pace, Stage, WarmUp};
 use self::writes::{Behind, Writes};
 use crate::cache::{Cache, Reason, Tick};
 use crate::catalog::Catalog;
+use crate::error::Code;
 use crate::feed::Visibility;
 use crate::host::{Gil, Keyspace, Server};
 use crate::model::Slots;
@@ -77,6 +82,7 @@ pub struct Engine {
     /// When the timer for reloads will fire, if one is set.
     reload_timer: Option<Tick>,
     sweeper: Sweeper,
+    verifier: Verifier,
     writes: Writes,
     pub behind: Behind,
     slots: Slots,
@@ -105,6 +111,16 @@ impl Engine {
 
     pub fn waiting_calls(&self) -> usize {
         self.calls.len()
+    }
+
+    /// How many calls have failed with this code.
+    pub fn errors(&self, code: Code) -> u64 {
+        self.calls.errors.get(&code).copied().unwrap_or(0)
+    }
+
+    /// Whether it is too early to say if the binlog can be followed.
+    pub fn is_connecting(&self) -> bool {
+        self.feed_due > Tick::now()
     }
 
     pub fn is_sweeping(&self) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::warming::Pace;
-use super::{Call, Engine, Halt, Job};
+use super::{Call, Engine, Halt};
 use crate::cache::{BinlogState, Coverage, Reason, Tick};
 use crate::catalog::{Catalog, Entry};
 use crate::error::{Code, Error, Result};
@@ -43,20 +43,19 @@ impl Engine {
             self.catalog = catalog;
             return Ok(Reply::Ok);
         };
-        if self.feed_due > Tick::now() {
+        if self.is_connecting() {
             return Err(Halt::Later);
         }
         let (feed, binlog) = (self.settings.rules.feed, self.feed().map(|_| self.cache.binlog.clone()));
-        Err(Halt::Job(Job {
-            read: Box::new(move |session| check(session, &blueprint, feed, binlog.as_ref()).map(|()| String::new())),
-            done: Box::new(move |engine, outcome| match outcome {
-                Err(error) if !error.is_outage() => Some(Reply::Error(error)),
-                outcome => match engine.apply_catalog(catalog) {
-                    Err(error) => Some(Reply::Error(error)),
-                    Ok(()) => outcome.is_err().then_some(Reply::Ok),
-                },
-            }),
-        }))
+        Err(Halt::job(
+            move |session| check(session, &blueprint, feed, binlog.as_ref()),
+            move |engine, _, outcome| {
+                let is_checked = outcome.is_ok();
+                outcome.or_else(|error| if error.is_outage() { Ok(()) } else { Err(error) })?;
+                engine.apply_catalog(catalog)?;
+                if is_checked { Err(Halt::Again) } else { Ok(Reply::Ok) }
+            },
+        ))
     }
 
     pub(super) fn apply_catalog(&mut self, catalog: Catalog) -> Result<()> {

@@ -49,6 +49,7 @@ impl Engine {
         if self.calls.has_retries() {
             Waker::wake();
         }
+        self.tend_verifications();
         self.sweep();
         self.tend_succession();
     }

@@ -94,7 +94,8 @@ impl Read {
 }
 
 impl Engine {
-    pub fn read(&mut self, call: &Call, request: Request, keys: &[Key]) -> Result<Reply, Halt> {
+    pub fn read(&mut self, call: &Call, mut request: Request, keys: &[Key]) -> Result<Reply, Halt> {
+        request.wants_fresh |= self.cache.table(request.table).is_some_and(|table| table.is_bypassed);
         keys.iter().try_for_each(|key| call.authorize(key, Permission::Read))?;
         let keyspace = self.keyspace(Some(call));
         let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound };

@@ -33,7 +33,7 @@ pub trait Module {
 
     fn notice(event: ServerEvent);
 
-    fn info() -> Vec<(&'static str, Reply)>;
+    fn info() -> Vec<(String, String)>;
 }
 
 /// # Safety
@@ -127,12 +127,7 @@ extern "C" fn on_info<M: Module>(ctx: *mut RedisModuleInfoCtx, for_crash_report:
     crate::contain(|| unsafe {
         if for_crash_report == 0 && api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) == OK {
             for (name, value) in M::info() {
-                let value = match value {
-                    Reply::Integer(number) => number.to_string(),
-                    Reply::Bulk(text) => String::from_utf8_lossy(&text).into_owned(),
-                    _ => continue,
-                };
-                api!(RedisModule_InfoAddFieldCString(ctx, c_line(name).as_ptr(), c_line(&value).as_ptr()));
+                api!(RedisModule_InfoAddFieldCString(ctx, c_line(&name).as_ptr(), c_line(&value).as_ptr()));
             }
         }
     });

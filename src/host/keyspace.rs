@@ -57,6 +57,15 @@ impl Open {
         Stamp::decode(self.field(STAMP_FIELD.as_bytes())?.bytes())
     }
 
+    /// For a hash.
+    fn row(&self, def: &TableDef) -> Option<(Stamp, Row)> {
+        let mut scan = FieldScan { def, row: Row::new(def.columns.len(), 512), next: 0, stamp: None };
+        let cursor = Cursor::default();
+        // SAFETY: the key is open, and `scan` outlives the calls.
+        while unsafe { api!(RedisModule_ScanKey(self.0, cursor.0, Some(on_field), (&raw mut scan).cast())) } != 0 {}
+        Some((scan.stamp?, scan.row))
+    }
+
     pub fn field(&self, name: &[u8]) -> Option<Str> {
         let (field, mut value) = (Str::new(name), END);
         // SAFETY: the key is open, the argument list ends in null, and the value is ours to free.
@@ -126,11 +135,19 @@ impl Keyspace {
         if let Some((stamp, reply)) = form.and_then(|form| Memos::get(key, form)) {
             return Some((stamp, Entry::Ready(reply)));
         }
-        let mut scan = FieldScan { def, row: Row::new(def.columns.len(), 512), next: 0, stamp: None };
-        let cursor = Cursor::default();
-        // SAFETY: the key is an open hash, and `scan` outlives the calls.
-        while unsafe { api!(RedisModule_ScanKey(hash.0, cursor.0, Some(on_field), (&raw mut scan).cast())) } != 0 {}
-        Some((scan.stamp?, Entry::Row(scan.row)))
+        hash.row(def).map(|(stamp, row)| (stamp, Entry::Row(row)))
+    }
+
+    /// The entry, without counting as an access.
+    pub fn peek(&self, def: &TableDef, key: &[u8]) -> Option<(Stamp, Row)> {
+        Open::for_writing(&Str::new(key)).filter(|key| key.is(raw::REDISMODULE_KEYTYPE_HASH))?.row(def)
+    }
+
+    /// In milliseconds, or -1 for good. `None` if there is no such key.
+    pub fn time_to_live(&self, key: &[u8]) -> Option<i64> {
+        let key = Open::for_writing(&Str::new(key)).filter(|key| !key.is(raw::REDISMODULE_KEYTYPE_EMPTY))?;
+        // SAFETY: the key is open.
+        Some(unsafe { api!(RedisModule_GetExpire(key.0)) })
     }
 
     /// Gives `visit` the next few key names. Returns whether there are more.
@@ -140,7 +157,7 @@ impl Keyspace {
     }
 
     /// Redis never refuses a module's write, so the module holds back by itself.
-    fn has_room(&self, expires: bool) -> bool {
+    pub fn has_room(&self, expires: bool) -> bool {
         let used = self.server.memory_used();
         let is_evictable = || self.server.evicts_keys_that_expire() && (expires || self.server.evicts_any_key());
         // An evicting Redis is a little over its limit all the time.

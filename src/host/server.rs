@@ -101,14 +101,18 @@ impl Server {
 
     /// The share of `maxmemory` in use, or 0 if there is no limit.
     pub fn memory_used(self) -> f32 {
-        if !self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY) {
+        if !self.has_memory_limit() {
             return 0.0;
         }
         // SAFETY: the function only reads counters.
         unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
     }
 
-    pub(super) fn evicts_keys_that_expire(self) -> bool {
+    pub fn has_memory_limit(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY)
+    }
+
+    pub fn evicts_keys_that_expire(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
 

@@ -59,12 +59,16 @@ pub struct Scope {
 
 impl Scope {
     pub fn new(database: &str, tables: &str) -> Self {
-        let patterns = tables.split(|c: char| c == ',' || c.is_whitespace()).filter(|pattern| !pattern.is_empty());
-        let patterns = patterns.map(|pattern| match pattern.split_once('.') {
+        let patterns = Self::patterns(tables).map(|pattern| match pattern.split_once('.') {
             Some((database, table)) => (Some(database.to_owned()), table.to_owned()),
             None => (None, pattern.to_owned()),
         });
         Self { database: database.to_owned(), patterns: patterns.collect() }
+    }
+
+    /// Splits a setting that lists tables.
+    pub fn patterns(list: &str) -> impl Iterator<Item = &str> {
+        list.split(|c: char| c == ',' || c.is_whitespace()).filter(|pattern| !pattern.is_empty())
     }
 
     pub fn database(&self) -> &str {

@@ -27,6 +27,11 @@ impl Row {
         self.values[column].clone().map(|range| &self.bytes[range])
     }
 
+    /// The columns in which two rows of one table differ.
+    pub fn differences(&self, other: &Self) -> impl Iterator<Item = usize> {
+        (0..self.values.len()).filter(|&column| self.get(column) != other.get(column))
+    }
+
     /// The total length of the values.
     pub fn size(&self) -> usize {
         self.bytes.len()

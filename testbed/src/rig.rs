@@ -40,7 +40,8 @@ impl Setup<'_> {
         }
         let proxy = Proxy::start(server.port);
         let url = Rig::url_of(if self.is_proxied { proxy.port } else { server.port });
-        let redis = Redis::start(&format!("mycache.url {url}\n{}", self.config));
+        // The background sample would repair the rows that tests leave stale on purpose.
+        let redis = Redis::start(&format!("mycache.url {url}\nmycache.verify-rate 0\n{}", self.config));
         Rig { client: redis.connect(), db, redis, proxy, server: Some(server), is_shared: self.mysqld.is_none() }
     }
 }

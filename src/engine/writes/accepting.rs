@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::through::{reply_to, reply_without_row};
 use crate::cache::{Store, Tick};
-use crate::engine::{Call, Engine, Halt, Job};
+use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Error, Result, shown};
 use crate::host::Server;
 use crate::model::{Action, Field, IdOwner, Key, TableDef, TableId, Value, Write, WriteMode, has_own_slot, slot};
@@ -50,22 +50,22 @@ impl Engine {
         Err(self.write_through(def, key, write, bytes))
     }
 
-    /// Why the queue could be lost, and the fix.
-    pub fn queue_risk() -> Option<&'static str> {
+    /// Why the queue could be lost, and the setting that prevents it.
+    pub fn queue_risk() -> Option<(&'static str, &'static str)> {
         let server = Server::now();
         if !server.has_aof() {
-            return Some("Redis's append-only file is off; set appendonly yes");
+            return Some(("Redis's append-only file is off", "appendonly yes"));
         }
         server
             .evicts_any_key()
-            .then_some("Redis may evict any key; set maxmemory-policy to a volatile one or noeviction")
+            .then_some(("Redis may evict any key, the queue included", "maxmemory-policy volatile-lru"))
     }
 
     fn check_queue(&self, call: &Call, def: &TableDef, bytes: usize) -> Result<(), Halt> {
         let refusal = |why: &str| Code::Err.because(format!("write-behind is refused: {why}")).into();
         let (queue, rules, server) = (&self.behind.queue, &self.settings.rules, Server::now());
-        if let Some(risk) = Self::queue_risk() {
-            return Err(refusal(risk));
+        if let Some((risk, setting)) = Self::queue_risk() {
+            return Err(refusal(&format!("{risk}; set {setting}")));
         }
         if let Some(obstacle) = &def.queue_obstacle {
             // It may have been put right since the table was loaded.
@@ -177,16 +177,15 @@ impl Engine {
             counter
         });
         let sql = format!("SELECT MAX({}) FROM {}", sql::identifier(def.key_names()[0]), sql::table(&name));
-        Halt::Job(Job {
-            read: Box::new(move |session| Ok(session.record(&sql)?.text(0))),
-            done: Box::new(move |engine, greatest| {
-                let counter = engine.behind.counters.get_mut(&name)?;
-                let synchronise = |greatest: String| {
-                    *counter = Counter { last: counter.last.max(greatest.parse().unwrap_or(0)), is_synchronised: true };
-                };
-                greatest.map(synchronise).err().map(Reply::Error)
-            }),
-        })
+        Halt::job(
+            move |session| Ok(session.record(&sql)?.text(0).parse().unwrap_or(0)),
+            move |engine, _, greatest| {
+                if let Some(counter) = engine.behind.counters.get_mut(&name) {
+                    *counter = Counter { last: counter.last.max(greatest?), is_synchronised: true };
+                }
+                Err(Halt::Again)
+            },
+        )
     }
 }
 

@@ -1,0 +1,109 @@
+//! DOCTOR: what is wrong with Redis and the settings, and the report. `checkup` examines MySQL.
+
+use super::checkup::{Checkup, Finding};
+use crate::cache::Coverage;
+use crate::engine::{Call, Engine, Halt, UNREACHED};
+use crate::error::{Error, one_line, shown};
+use crate::host::Server;
+use crate::model::WriteMode;
+use crate::reply::Reply;
+use crate::sql;
+
+pub fn doctor(engine: &mut Engine, _: &Call) -> Result<Reply, Halt> {
+    let Ok(blueprint) = engine.blueprint() else {
+        let unset = Finding::problem("mycache.url is not set", "CONFIG SET mycache.url mysql://user@host/database");
+        return Ok(report([unset].into_iter().chain(of_redis(engine))));
+    };
+    if engine.is_connecting() {
+        return Err(Halt::Later);
+    }
+    let rules = &engine.settings.rules;
+    let checkup =
+        Checkup { blueprint, feed: rules.feed, binlog: engine.cache.binlog.clone(), patience: rules.timeout * 5 };
+    Err(Halt::job(
+        move |session| checkup.run(session),
+        |engine, _, findings| {
+            let findings = findings.unwrap_or_else(|error| vec![of_connection(engine, &error)]);
+            Ok(report(findings.into_iter().chain(of_redis(engine))))
+        },
+    ))
+}
+
+fn report(findings: impl Iterator<Item = Finding>) -> Reply {
+    let (problems, notes): (Vec<_>, Vec<_>) = findings.partition(|finding| finding.is_problem);
+    let mut text = match problems.len() {
+        0 => "No problems found.\n".to_owned(),
+        count => format!("Problems found: {count}.\n"),
+    };
+    for Finding { is_problem, what, fix } in problems.iter().chain(&notes) {
+        text += &format!("\n{}: {}\n", if *is_problem { "Problem" } else { "Note" }, one_line(what));
+        fix.iter().for_each(|line| text += &format!("    {}\n", one_line(line)));
+    }
+    Reply::text(text)
+}
+
+fn of_connection(engine: &Engine, error: &Error) -> Finding {
+    let (user, database) = engine.settings.access.address.as_ref().map_or(("", ""), |own| (&own.user, &own.database));
+    let (user, database) = (sql::identifier(user), sql::identifier(database));
+    let fix = match error.number {
+        Some(1045 | 1698 | 1130) => {
+            format!("Check mycache.password-file, or: CREATE USER {user} IDENTIFIED BY '<password>';")
+        }
+        Some(1044) => format!("GRANT SELECT ON {database}.* TO {user};"),
+        Some(1049) => "Name an existing database in mycache.url.".into(),
+        Some(1040 | 1203 | 1226) => "Raise max_connections in MySQL, or lower mycache.pool-size.".into(),
+        _ => "Check the host and port in mycache.url, the mycache.tls settings, and that MySQL is running.".into(),
+    };
+    Finding::problem(&error.message, fix)
+}
+
+fn of_redis(engine: &Engine) -> Vec<Finding> {
+    let (server, mut findings) = (Server::now(), Vec::new());
+    let blueprint = engine.blueprint();
+    let policies = || blueprint.iter().flat_map(|blueprint| blueprint.tables.0.values()).map(|entry| &entry.policy);
+    if !server.has_memory_limit() {
+        let fix = "CONFIG SET maxmemory 1gb maxmemory-policy volatile-lru";
+        findings.push(Finding::problem(
+            "Redis has no maxmemory, so the cache can grow until the machine runs out. Choose a limit:",
+            fix,
+        ));
+    } else if !server.evicts_keys_that_expire() {
+        let what = "Redis's maxmemory-policy is noeviction, so the cache stops storing rows at 80% of maxmemory";
+        findings.push(Finding::problem(what, "CONFIG SET maxmemory-policy volatile-lru"));
+    }
+    if let Some(risk) = Engine::queue_risk().filter(|_| policies().any(|policy| policy.write == WriteMode::Behind)) {
+        findings
+            .push(Finding::problem(format!("write-behind is refused: {}", risk.0), format!("CONFIG SET {}", risk.1)));
+    }
+    let unreached = engine.cache.tables().find_map(|(_, table)| match &table.coverage {
+        Coverage::None(reason) if reason.contains(UNREACHED) => Some(&table.def.label),
+        _ => None,
+    });
+    findings.extend(unreached.map(|label| {
+        Finding::problem(
+            format!("the hooks of {label} do not reach this Redis"),
+            "List this Redis under servers in /etc/mysql/mycache.toml on the MySQL host.",
+        )
+    }));
+    if let Some(error) = &engine.behind.error {
+        findings.push(Finding::problem(
+            format!("queued writes cannot be applied: {error}"),
+            "End what blocks them in MySQL: SHOW PROCESSLIST;",
+        ));
+    }
+    if let Some((stream, count @ 1..)) = engine.dead_letters() {
+        findings.push(Finding::problem(
+            format!("MySQL has rejected {count} queued writes"),
+            format!("XRANGE {} - +", shown(stream)),
+        ));
+    }
+    if !engine.settings.text("bypass").is_empty() {
+        findings
+            .push(Finding::note("mycache.bypass sends some reads straight to MySQL", "CONFIG SET mycache.bypass \"\""));
+    }
+    if engine.settings.access.address.as_ref().is_some_and(|address| address.password.is_some()) {
+        let what = "CONFIG GET shows the password in mycache.url. Move it to a file:";
+        findings.push(Finding::note(what, "CONFIG SET mycache.password-file /etc/redis/mycache.password"));
+    }
+    findings
+}
