@@ -102,7 +102,9 @@ impl Cache {
         table.notices.for_row(print, Notice { at, mark: Mark::default() });
         if table.has_entries {
             table.masks.insert(print, at);
-            self.has_legacy_changed |= table.masks.len() == 1;
+            // Replicas and the next run can use none of the table's older entries until a sweep has lifted it.
+            self.has_legacy_changed |= table.coverage == Coverage::Binlog;
+            self.wants_sweep |= table.coverage == Coverage::Binlog;
         }
         self.wants_sweep |= table.masks.len() > MOST_MASKS / 4;
         if table.masks.len() > MOST_MASKS {

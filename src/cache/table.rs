@@ -25,7 +25,7 @@ pub struct Table {
     pub latency: Distribution,
     pub batch_sizes: Distribution,
     /// Entries read before this are dead. Raising it drops the whole table in constant time.
-    pub(super) floor: Tick,
+    pub floor: Tick,
     /// The stamps of other processes that count too, until the floor rises.
     pub(super) inherited: Vec<Span>,
     pub(super) digest: u64,

@@ -13,6 +13,7 @@ use crate::reply::Reply;
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     check_primary()?;
     ids::check_size(call.arguments)?;
+    call.routed_by().map_or(Ok(()), |id| engine.check_not_arriving(id))?;
     let is_plugin = call.client.is_some_and(|client| engine.plugins.includes(client.id()));
     // A writer in MySQL holds its row locks until the plug-in has its answer.
     let (call, witness) =
@@ -31,6 +32,11 @@ pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
         }
         keys.iter().try_for_each(|key| call.authorize(key, Permission::Delete))?;
         drop_dependents(engine, &def.name, witness);
+        if def.is_collated() {
+            engine.outdate_queued_rows()
+        } else {
+            engine.outdate_queued(&keys)
+        }
         let mut keyspace = engine.keyspace(Some(call));
         Ok(Reply::count(keys.iter().filter(|key| engine.cache.invalidate(&mut keyspace, table, key, witness)).count()))
     });
@@ -48,7 +54,6 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
         Witness::Trigger => engine.drop_dependents_on_notice(name),
         // The caller may know of a change that the binlog does not.
         Witness::Client => {
-            engine.outdate_queued_rows();
             engine.disclaim(name);
             engine.cache.drop_dependents(&engine.stored_name(name.clone()), Reason::Invalidate, |_| true)
         }
@@ -57,8 +62,16 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
 
 pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     check_primary()?;
+    let outcome = flush_named(engine, call);
+    // Now, so that a SAVE or FAILOVER behind this call cannot bring the rows back. In a cluster, MULTI has one slot.
+    if call.may_block() || !Server::now().is_cluster() {
+        engine.tend_succession();
+    }
     Waker::wake();
-    engine.outdate_queued_rows();
+    outcome
+}
+
+fn flush_named(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     if call.arguments[1] == b"*" {
         engine.disclaim_all();
         engine.cache.ids().into_iter().for_each(|table| flush_table(engine, table));

@@ -67,6 +67,7 @@ pub fn notice(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
                 engine.loaded_table(&name).and_then(|id| Some((id, ids::all(&engine.cache.table(id)?.def, ids).ok()?)));
             match table {
                 Some((id, keys)) => {
+                    engine.outdate_queued(&keys);
                     engine.cache.evict_announced(&mut engine.keyspace(None), id, &keys, kind == b"KEYS")
                 }
                 // Not loaded, or the trigger was made for another key.

@@ -4,7 +4,7 @@ use super::ids;
 use crate::cache::Store;
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
 use crate::error::{Code, Result, shown};
-use crate::host::{Permission, Tracked};
+use crate::host::Permission;
 use crate::model::{TableDef, key};
 use crate::reply::Reply;
 
@@ -36,7 +36,7 @@ pub fn get_key(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
         Err(_) => false,
     };
     if let Some(client) = call.client.filter(|_| !is_backed) {
-        Tracked::add(client, given, engine.cache.now().after(engine.settings.rules.max_stale.mul_f32(0.9)));
+        client.track_unbacked(given, engine.settings.rules.max_stale.mul_f32(0.9));
     }
     outcome
 }

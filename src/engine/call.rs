@@ -17,7 +17,11 @@ use crate::source::Session;
 
 pub type Handler = fn(&mut Engine, &Call) -> Result<Reply, Halt>;
 
-pub(super) type Fetched = (TableId, Option<Rc<(Key, Row)>>);
+pub(super) struct Fetched {
+    pub table: TableId,
+    pub asked: Tick,
+    pub row: Option<Rc<(Key, Row)>>,
+}
 
 /// Starts work for the waiting call with this id.
 pub type Job = Box<dyn FnOnce(&mut Engine, u64)>;

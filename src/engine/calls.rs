@@ -12,7 +12,7 @@ use super::reads::Read;
 use super::{Call, Engine, Halt, Handler};
 use crate::cache::Tick;
 use crate::error::Code;
-use crate::host::{Blocked, Client, Routing, User, Waker};
+use crate::host::{Blocked, Client, Command, Routing, User, Waker};
 use crate::reply::Reply;
 
 /// Beyond this many waiting calls, a miss inside MULTI or a script starts no fill.
@@ -29,14 +29,16 @@ pub(super) struct Waiting {
     arguments: Vec<Box<[u8]>>,
     pub user: User,
     arrived: Tick,
+    /// When it last began to wait.
+    pub parked: Tick,
     pub deadline: Tick,
     pub read: Option<Box<Read>>,
     routing: Routing,
     pub fetched: Option<Fetched>,
     /// Its write has been sent to MySQL, so it must never be run again.
     pub is_writing: bool,
-    /// It has been run again after a failure.
-    pub has_failed: bool,
+    /// It has had the one retry that some outcomes get.
+    pub is_second_try: bool,
 }
 
 #[derive(Default)]
@@ -129,12 +131,13 @@ impl Calls {
 
 impl Engine {
     /// Returns the reply, unless the client now waits for it.
-    pub fn run(&mut self, client: &Client, arguments: &[&[u8]], routing: Routing, handler: Handler) -> Option<Reply> {
+    pub fn run(&mut self, client: &Client, arguments: &[&[u8]], command: &Command, handler: Handler) -> Option<Reply> {
         self.start();
+        let routing = command.routing;
         let (user, arrived, may_block) = (client.user(), self.cache.now(), client.may_block());
         let call = Call { arguments, client: Some(client), user: &user, arrived, fetched: None, routing, may_block };
         let id = arguments.get(2).filter(|_| routing == Routing::FirstId && client.server().is_cluster());
-        let routed = id.map_or(Ok(()), |id| self.check_route(id));
+        let routed = id.map_or(Ok(()), |id| self.route(client, command, id));
         let error = match routed.map_err(Halt::Fail).and_then(|()| handler(self, &call)) {
             Ok(reply) => {
                 self.schedule_reloads();
@@ -149,12 +152,13 @@ impl Engine {
                         arguments: arguments.iter().map(|&argument| argument.into()).collect(),
                         user,
                         arrived,
+                        parked: arrived,
                         deadline: arrived.after(self.settings.rules.timeout),
                         read: None,
                         routing,
                         fetched: None,
                         is_writing: false,
-                        has_failed: false,
+                        is_second_try: false,
                     };
                     self.park(call, halt);
                     self.dispatch_soon();
@@ -243,7 +247,7 @@ impl Engine {
         };
         match work(self, &call) {
             Ok(reply) => self.calls.answer(waiting, reply),
-            Err(halt) => self.park(waiting, halt),
+            Err(halt) => self.park(Waiting { parked: self.cache.now(), fetched: None, ..waiting }, halt),
         }
     }
 

@@ -34,7 +34,10 @@ impl Engine {
                 }
             }
             Change::Interrupted(error) => self.health.record_feed(Some(error)),
-            Change::Rows { table, keys, mark, has_new_keys } => {
+            Change::Rows { table, keys, mark, has_new_keys, is_from_queue } => {
+                if !is_from_queue {
+                    self.outdate_queued(&keys);
+                }
                 self.cache.evict(&mut self.keyspace(None), table, &keys, mark, has_new_keys);
             }
             Change::Tags { query, tags, mark } => self.cache.evict_tagged(&mut self.keyspace(None), query, &tags, mark),

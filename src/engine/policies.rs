@@ -105,7 +105,6 @@ impl Engine {
 
     /// A trigger has reported a change to the table, which may be loaded or not.
     pub fn drop_dependents_on_notice(&mut self, name: &TableName) {
-        self.outdate_queued_rows_for_reads();
         self.disclaim(name);
         if self.catalog.queries.is_empty() {
             return;

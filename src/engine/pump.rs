@@ -100,6 +100,7 @@ impl Engine {
         if Tick::now().since(self.tidied) >= IDLE_TICK / 2 {
             self.tidied = Tick::now();
             self.check_slots();
+            self.replica.readers.clear();
             Tracked::expire(self.tidied);
             self.cache.tidy();
             self.behind.queue.tidy(self.tidied);

@@ -183,12 +183,16 @@ impl Engine {
         let Request { table, def, view, .. } = &read.request;
         match &answer {
             Ok(found) if matches!(view, View::ForWrite) => {
-                call.fetched = Some((*table, found.clone()));
+                call.fetched = Some(super::call::Fetched { table: *table, asked: call.parked, row: found.clone() });
                 return self.calls.retry([ticket.call]);
             }
-            // Now that its spelling is known, the read will find the row's queued writes.
-            Ok(Some(row)) if row.0 != *asked && self.behind.queue.has_writes_for(&row.0) => {
-                return self.calls.retry([ticket.call]);
+            // Now that its spelling is known, the read will find any queued writes, also those applied meanwhile.
+            Ok(Some(row)) if row.0 != *asked => {
+                let is_first =
+                    def.policy.write == WriteMode::Behind && !std::mem::replace(&mut call.is_second_try, true);
+                if is_first || self.behind.queue.has_writes_for(&row.0) {
+                    return self.calls.retry([ticket.call]);
+                }
             }
             _ => {}
         }

@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use foldhash::HashSet;
+
 use super::succession::{parse_tables, read_state};
 use super::{Call, Engine, Halt};
 use crate::cache::{BinlogState, Tick};
@@ -25,6 +27,8 @@ pub(super) struct Replica {
     is_probing: bool,
     /// A probe from before this proves too little, because SYNC has been called.
     not_before: Tick,
+    /// In a cluster, the clients that were lately found to have sent `READONLY`.
+    pub readers: HashSet<u64>,
 }
 
 impl Replica {

@@ -1,9 +1,13 @@
 //! In a cluster: which slots this shard has, and redirecting the calls that Redis does not.
 
 use super::Engine;
-use crate::error::{Code, Result};
-use crate::host::Server;
+use crate::error::{Code, Error, Result};
+use crate::host::{Client, Command, Server};
 use crate::model::{Key, Slots, slot, tag_of};
+
+fn moved(slot: u16, address: &str) -> Error {
+    Code::Moved.because(format!("{slot} {address}"))
+}
 
 impl Engine {
     /// Redis raises no event when slots move.
@@ -28,7 +32,28 @@ impl Engine {
         }
     }
 
-    /// Fails with a redirect if another shard has the slot of `id`. Redis 8.8 routes a call by real keys only.
+    /// Fails with a redirect if the call belongs on another node. Redis 8.8 routes a call by real keys only.
+    pub(super) fn route(&mut self, client: &Client, command: &Command, id: &[u8]) -> Result<()> {
+        if !client.server().is_replica() || !client.server().routes_by_keys_only() {
+            return self.check_route(id);
+        }
+        if command.only_reads() && (self.replica.readers.contains(&client.id()) || client.reads_from_replicas()) {
+            self.replica.readers.insert(client.id());
+            return self.check_route(id);
+        }
+        Slots::address_of(&Server::cluster_nodes(), slot(id)).map_or(Ok(()), |address| Err(moved(slot(id), address)))
+    }
+
+    /// An eviction here would miss the entry, which the slot's old shard still has.
+    pub fn check_not_arriving(&self, id: &[u8]) -> Result<()> {
+        if self.slots.is_arriving(slot(id)) {
+            Err(Code::TryAgain.because("the row's slot is moving to this node"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails with a redirect if another shard has the slot of `id`.
     pub fn check_route(&mut self, id: &[u8]) -> Result<()> {
         let slot = slot(id);
         if self.slots.contains(slot) {
@@ -38,7 +63,7 @@ impl Engine {
         self.set_slots(Some(&nodes));
         // The old owner may have sent the client here.
         match Slots::address_of(&nodes, slot).filter(|_| !self.slots.contains(slot) && !self.slots.is_arriving(slot)) {
-            Some(address) => Err(Code::Moved.because(format!("{slot} {address}"))),
+            Some(address) => Err(moved(slot, address)),
             None => Ok(()),
         }
     }

@@ -92,7 +92,7 @@ impl Engine {
         self.succession = Succession { is_due: true, ..Succession::default() };
     }
 
-    pub(super) fn tend_succession(&mut self) {
+    pub fn tend_succession(&mut self) {
         if let Some(deadline) = self.succession.loading
             && (Tick::now() > deadline || !self.cache.unclaimed().any(|name| self.loads.is_pending(name)))
         {

@@ -36,6 +36,8 @@ pub enum Change {
         keys: Vec<Key>,
         mark: Mark,
         has_new_keys: bool,
+        /// Whether the transaction applied queued writes.
+        is_from_queue: bool,
     },
     /// Rows that the results of a query may depend on.
     Tags {

@@ -1,9 +1,12 @@
 //! The client whose command is running, and clients that wait for a reply.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::time::Duration;
 
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
+use super::tracking::Hold;
 use super::{OK, Server, User, output};
 use crate::error::{Code, Error};
 use crate::reply::Reply;
@@ -11,6 +14,7 @@ use crate::reply::Reply;
 pub struct Client {
     ctx: *mut RedisModuleCtx,
     flags: Server,
+    hold: Cell<Option<Hold>>,
 }
 
 impl Client {
@@ -18,7 +22,7 @@ impl Client {
     /// `ctx` is the context of a command, and the value does not outlive that command.
     pub(super) unsafe fn new(ctx: *mut RedisModuleCtx) -> Self {
         // SAFETY: guaranteed by the caller.
-        Self { ctx, flags: Server(unsafe { api!(RedisModule_GetContextFlags(ctx)) }) }
+        Self { ctx, hold: Cell::default(), flags: Server(unsafe { api!(RedisModule_GetContextFlags(ctx)) }) }
     }
 
     pub(super) fn raw(&self) -> *mut RedisModuleCtx {
@@ -36,6 +40,17 @@ impl Client {
 
     pub fn user(&self) -> User {
         User::of(self)
+    }
+
+    /// If the client tracks keys, it is told within `life` of its reply that this one has changed.
+    pub fn track_unbacked(&self, key: &[u8], life: Duration) {
+        self.hold.set(Hold::new(self.id(), key, life));
+    }
+
+    /// Whether it has sent `READONLY`. Slow, since Redis has to describe the client.
+    pub fn reads_from_replicas(&self) -> bool {
+        let description = Server::ask(c"CLIENT", &["LIST", "ID", &self.id().to_string()]);
+        description.split(' ').any(|field| field.strip_prefix("flags=").is_some_and(|flags| flags.contains('r')))
     }
 
     pub fn speaks_resp3(&self) -> bool {
@@ -59,7 +74,7 @@ impl Client {
         // SAFETY: blocking is allowed, and the callbacks match the data that `Blocked` passes.
         let handle =
             unsafe { api!(RedisModule_BlockClient(self.ctx, Some(on_reply), Some(on_unblock), Some(on_free), 0)) };
-        Blocked { handle, reply: None }
+        Blocked { handle, reply: None, hold: self.hold.take() }
     }
 }
 
@@ -67,7 +82,11 @@ impl Client {
 pub struct Blocked {
     handle: *mut RedisModuleBlockedClient,
     reply: Option<Reply>,
+    hold: Option<Hold>,
 }
+
+/// What Redis carries from `Blocked` to the callbacks.
+type Parcel = (Reply, Option<Hold>);
 
 impl Blocked {
     pub fn answer(mut self, reply: Reply) {
@@ -77,15 +96,18 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let reply = Box::new(self.reply.take().unwrap_or_else(|| Reply::Error(Error::internal())));
+        let reply: Box<Parcel> =
+            Box::new((self.reply.take().unwrap_or_else(|| Reply::Error(Error::internal())), self.hold.take()));
         // SAFETY: the handle is valid until this call, and `on_free` takes the box back.
         unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(reply).cast())) };
     }
 }
 
 extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
-    // SAFETY: the private data is the `Reply` that `Blocked` boxed.
-    crate::contain(|| unsafe { output::send(ctx, &*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast()) });
+    // SAFETY: the private data is the `Parcel` that `Blocked` boxed.
+    crate::contain(|| unsafe {
+        output::send(ctx, &(*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Parcel>()).0)
+    });
     OK
 }
 
@@ -98,6 +120,6 @@ extern "C" fn on_unblock(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleStrin
 }
 
 extern "C" fn on_free(_: *mut RedisModuleCtx, reply: *mut c_void) {
-    // SAFETY: Redis calls this once with the `Reply` that `Blocked` boxed.
-    drop(unsafe { Box::from_raw(reply.cast::<Reply>()) });
+    // SAFETY: Redis calls this once with the `Parcel` that `Blocked` boxed.
+    crate::contain(|| drop(unsafe { Box::from_raw(reply.cast::<Parcel>()) }));
 }

@@ -8,8 +8,8 @@ use redis_module::raw::{
     RedisModuleCommandKeySpec, RedisModuleCtx,
 };
 
-use super::OK;
 use super::string::c_line;
+use super::{OK, Server};
 
 pub struct Command {
     pub name: &'static str,
@@ -73,6 +73,10 @@ fn usage(word: &str, arguments: &[Argument]) -> String {
 }
 
 impl Command {
+    pub fn only_reads(&self) -> bool {
+        self.flags.starts_with("readonly")
+    }
+
     pub fn usage(&self) -> String {
         usage(self.name, self.arguments)
     }
@@ -81,7 +85,10 @@ impl Command {
     /// `ctx` is the context of the module's load function.
     pub(super) unsafe fn register(&self, ctx: *mut RedisModuleCtx, function: RedisModuleCmdFunc) -> bool {
         let mut kept = Kept::default();
-        let (name, flags) = (kept.text(self.name), c_line(self.flags));
+        // A replica would refuse a `write` command before the module could redirect it.
+        let needs_redirects = self.routing == Routing::FirstId && Server::now().routes_by_keys_only();
+        let flags = if needs_redirects { self.flags.trim_start_matches("write ") } else { self.flags };
+        let (name, flags) = (kept.text(self.name), c_line(flags));
         let version = RedisModuleCommandInfoVersion {
             version: 1,
             sizeof_historyentry: size_of::<raw::RedisModuleCommandHistoryEntry>(),

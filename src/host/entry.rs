@@ -6,7 +6,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleStr
 use smallvec::SmallVec;
 
 use super::string::{bytes, c_line};
-use super::{Client, Command, ERR, Memos, OK, ServerEvent, config, events, logger, memo, output, server};
+use super::{Client, Command, ERR, Memos, OK, Server, ServerEvent, config, events, logger, memo, output, server};
 use crate::Mycache;
 use crate::error::Error;
 use crate::reply::Reply;
@@ -73,9 +73,7 @@ unsafe fn load<M: Module>(ctx: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Resu
         }
         let options =
             raw::REDISMODULE_OPTION_NO_IMPLICIT_SIGNAL_MODIFIED | raw::REDISMODULE_OPTIONS_HANDLE_REPL_ASYNC_LOAD;
-        let mut found = std::ptr::null_mut::<std::ffi::c_void>();
-        let is_valkey = api!(RedisModule_GetApi(c"ValkeyModule_Alloc".as_ptr(), (&raw mut found).cast())) == OK;
-        let options = options | if is_valkey { HANDLE_ATOMIC_SLOT_MIGRATION } else { 0 };
+        let options = options | if Server::is_valkey() { HANDLE_ATOMIC_SLOT_MIGRATION } else { 0 };
         api!(RedisModule_SetModuleOptions(ctx, options as c_int));
         let settings = config::register::<M>(ctx, &Settings::from_load_arguments(arguments)?);
         let settings = settings.ok_or("a setting was refused")?;

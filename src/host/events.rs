@@ -87,8 +87,9 @@ pub(super) unsafe fn subscribe<M: Module>(ctx: *mut RedisModuleCtx) {
 
 extern "C" fn on_server_event<M: Module>(_: *mut RedisModuleCtx, event: RedisModuleEvent, _: u64, data: *mut c_void) {
     crate::contain(|| {
+        Server::forget_config();
         if event.id == raw::REDISMODULE_EVENT_CONFIG {
-            return Server::forget_config();
+            return;
         }
         Memos::reset();
         M::notice(match event.id {

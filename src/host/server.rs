@@ -7,6 +7,10 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
+use super::string::Str;
+
+/// Set once the append-only file is known to be complete.
+static HAS_WHOLE_AOF: Gil<()> = Gil::empty();
 static EVICTS_ANY_KEY: Gil<bool> = Gil::empty();
 static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
 
@@ -72,11 +76,18 @@ impl Server {
         self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
 
-    /// The reply to `CLUSTER NODES`.
     pub fn cluster_nodes() -> String {
+        Self::ask(c"CLUSTER", &["NODES"])
+    }
+
+    /// Runs a command that replies with text. Gives none if it fails.
+    pub(super) fn ask(command: &CStr, arguments: &[&str]) -> String {
+        let arguments: Vec<Str> = arguments.iter().map(|argument| Str::new(argument.as_bytes())).collect();
+        let arguments: Vec<_> = arguments.iter().map(Str::raw).collect();
         // SAFETY: the format matches the arguments, and the reply is freed after its text is copied.
         unsafe {
-            let reply = api!(RedisModule_Call(context(), c"CLUSTER".as_ptr(), c"c".as_ptr(), c"NODES".as_ptr()));
+            let reply =
+                api!(RedisModule_Call(context(), command.as_ptr(), c"v".as_ptr(), arguments.as_ptr(), arguments.len()));
             if reply.is_null() {
                 return String::new();
             }
@@ -118,25 +129,52 @@ impl Server {
 
     pub fn evicts_any_key(self) -> bool {
         EVICTS_ANY_KEY.with(|known| *known).unwrap_or_else(|| {
-            let evicts = Self::ask_eviction_policy();
+            let evicts = Self::info(c"memory", c"maxmemory_policy").starts_with("allkeys");
             EVICTS_ANY_KEY.replace(Some(evicts));
             evicts
         })
     }
 
+    /// False until the rewrite that starts the file has ended. Before that, writes would not survive a crash.
+    pub fn has_whole_aof(self) -> bool {
+        let field = |name| Self::info(c"persistence", name);
+        let is_whole = HAS_WHOLE_AOF.with(|()| ()).is_some()
+            || (field(c"aof_rewrite_in_progress") == "0"
+                && field(c"aof_rewrite_scheduled") == "0"
+                && field(c"aof_last_bgrewrite_status") == "ok");
+        HAS_WHOLE_AOF.replace((is_whole && self.has_aof()).then_some(()));
+        is_whole
+    }
+
     pub(super) fn forget_config() {
         EVICTS_ANY_KEY.replace(None);
+        // A replica starts its file anew when it resynchronises.
+        if !Self::now().has_aof() || Self::now().is_replica() {
+            HAS_WHOLE_AOF.replace(None);
+        }
     }
 
     /// Slow, since Redis has to render a section of INFO.
-    fn ask_eviction_policy() -> bool {
+    fn info(section: &CStr, field: &CStr) -> String {
         // SAFETY: the field is null or a C string inside `info`, which is freed after its last use.
         unsafe {
-            let info = api!(RedisModule_GetServerInfo(context(), c"memory".as_ptr()));
-            let policy = api!(RedisModule_ServerInfoGetFieldC(info, c"maxmemory_policy".as_ptr()));
-            let evicts = !policy.is_null() && CStr::from_ptr(policy).to_bytes().starts_with(b"allkeys");
+            let info = api!(RedisModule_GetServerInfo(context(), section.as_ptr()));
+            let value = api!(RedisModule_ServerInfoGetFieldC(info, field.as_ptr()));
+            let value = (!value.is_null()).then(|| CStr::from_ptr(value).to_string_lossy().into_owned());
             api!(RedisModule_FreeServerInfo(context(), info));
-            evicts
+            value.unwrap_or_default()
         }
+    }
+
+    pub(super) fn is_valkey() -> bool {
+        let mut found = null_mut::<std::ffi::c_void>();
+        // SAFETY: the function writes one pointer.
+        unsafe { api!(RedisModule_GetApi(c"ValkeyModule_Alloc".as_ptr(), (&raw mut found).cast())) == super::OK }
+    }
+
+    /// Whether the server may leave it to the module to redirect a call by its id, as Redis 8.8 does.
+    pub fn routes_by_keys_only(self) -> bool {
+        // SAFETY: the function returns a constant.
+        self.is_cluster() && unsafe { api!(RedisModule_GetServerVersion()) } >= 8 << 16 && !Self::is_valkey()
     }
 }

@@ -11,6 +11,9 @@ pub struct ColumnRule {
     pub kind: Option<KeyType>,
     pub sql_type: String,
     pub is_json: bool,
+    /// Whether MySQL keeps a value in a form of its own, as it does JSON and geometry.
+    pub is_rewritten: bool,
+    pub allows_zero_dates: bool,
     pub is_nullable: bool,
     /// In characters for text, and otherwise in bytes.
     pub longest: usize,
@@ -37,7 +40,8 @@ impl ColumnRule {
         if self.is_json {
             return serde_json::from_slice::<&RawValue>(value).ok().map(|_| value.into());
         }
-        let Some(kind) = &self.kind else { return Some(value.into()) };
+        let Some(kind) = self.as_decimal().or_else(|| self.kind.clone()) else { return Some(value.into()) };
+        let kind = &kind;
         let value = kind.canonical(value)?;
         let label = |labels: &[String], text: &str| {
             let folded = || labels.iter().find(|label| label.to_lowercase() == text.to_lowercase());
@@ -62,23 +66,55 @@ impl ColumnRule {
             KeyType::Decimal { .. } | KeyType::Float | KeyType::Double if self.sql_type.contains("unsigned") => {
                 (!value.starts_with(b"-")).then_some(value)
             }
+            KeyType::Date | KeyType::DateTime { .. } | KeyType::Timestamp { .. }
+                if &value[5..7] == b"00" || &value[8..10] == b"00" =>
+            {
+                self.allows_zero_dates.then_some(value)
+            }
+            KeyType::Timestamp { .. } => (&b"1970"[..]..&b"2038-01-20"[..]).contains(&&*value).then_some(value),
             _ => Some(value),
         }
     }
 
+    /// Whether SELECT is certain to show a value from `stored` just so.
+    pub fn is_shown_as(&self, value: &[u8]) -> bool {
+        let digits = || value.iter().filter(|byte| byte.is_ascii_digit()).count();
+        match &self.kind {
+            _ if self.is_rewritten || self.sql_type.contains("zerofill") => false,
+            _ if self.as_decimal().is_some() => true,
+            Some(KeyType::Year) => value.len() == 4,
+            // Beyond these, MySQL rounds or uses an exponent.
+            Some(KeyType::Float) => digits() <= 6,
+            Some(KeyType::Double) => {
+                digits() <= 17
+                    && value.split(|&byte| byte == b'.').next().is_some_and(|whole| whole.len() < 15)
+                    && !value.windows(6).any(|part| part == b"0.0000")
+            }
+            Some(KeyType::Text(TextType::Characters { charset }, _)) => {
+                value.is_ascii() || charset.starts_with("utf") || charset == "latin1"
+            }
+            _ => true,
+        }
+    }
+
+    /// FLOAT(M,D) and DOUBLE(M,D) round and print like a DECIMAL.
+    fn as_decimal(&self) -> Option<KeyType> {
+        let digits = self.sql_type.strip_prefix("float(").or_else(|| self.sql_type.strip_prefix("double("))?;
+        let (precision, scale) = digits.split_once(')')?.0.split_once(',')?;
+        Some(KeyType::Decimal { precision: precision.parse().ok()?, scale: scale.parse().ok()? })
+    }
+
     fn stored_text(&self, charset: &str, text: &str) -> Option<Cow<'static, [u8]>> {
         let text = if self.sql_type.starts_with("char") { text.trim_end_matches(' ') } else { text };
-        let greatest = match charset {
-            "ascii" => '\x7f',
-            // The trade mark sign is the last that it has.
-            "latin1" => '\u{2122}',
-            "utf8" | "utf8mb3" | "ucs2" => '\u{ffff}',
-            _ => char::MAX,
+        let is_held = |character: char| match charset {
+            "ascii" => character.is_ascii(),
+            "latin1" => character <= '\u{ff}' || "€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“”•–—˜™š›œžŸ".contains(character),
+            "utf8" | "utf8mb3" | "ucs2" => character <= '\u{ffff}',
+            _ => true,
         };
         // The limit of a TEXT column is in bytes.
         let counts_bytes = self.sql_type.contains("text") && charset.starts_with("utf8");
         let length = if counts_bytes { text.len() } else { text.chars().count() };
-        (length <= self.longest && text.chars().all(|character| character <= greatest))
-            .then(|| text.as_bytes().to_vec().into())
+        (length <= self.longest && text.chars().all(is_held)).then(|| text.as_bytes().to_vec().into())
     }
 }

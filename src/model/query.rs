@@ -20,8 +20,8 @@ pub struct QueryDef {
     pub dependencies: Vec<Dependency>,
     pub views: Vec<TableName>,
     pub calls_stored_function: bool,
-    /// The result's columns that MariaDB sends as text, though they hold JSON.
-    pub json_columns: Vec<String>,
+    /// Each column's name with `?` for any parameter, and whether MariaDB sends it as text though it holds JSON.
+    pub columns: Vec<(String, bool)>,
     /// Why no feed could keep its results fresh.
     pub obstacle: Option<String>,
 }

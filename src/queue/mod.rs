@@ -44,7 +44,10 @@ pub struct PendingRow {
     pub entries: VecDeque<Arc<Entry>>,
     /// The row after all of `entries`, if that is known.
     pub base: Option<Base>,
-    idle_since: Tick,
+    /// When another writer was last heard to change it.
+    pub changed: Tick,
+    /// When its last entry was retired.
+    pub idle_since: Tick,
 }
 
 #[derive(Default)]
@@ -79,6 +82,12 @@ impl Queue {
 
     pub fn set_base(&mut self, key: &[u8], base: Option<Base>) {
         self.rows.get_mut(key).into_iter().zip([base]).for_each(|(row, base)| row.base = base);
+    }
+
+    pub fn note_changes(&mut self, keys: &[Key], now: Tick) {
+        if !self.rows.is_empty() {
+            keys.iter().for_each(|key| self.rows.get_mut(key).into_iter().for_each(|row| row.changed = now));
+        }
     }
 
     /// `base` is the row after the entry. The entry's number is given here.

@@ -14,7 +14,7 @@ use crate::model::{Action, Change, Field, IfMissing, Key, KeyType, Omitted, Row,
 pub struct Base {
     pub def: Arc<TableDef>,
     pub row: Option<Rc<(Key, Row)>>,
-    /// Some columns of a new row have defaults that only MySQL can work out.
+    /// Only MySQL can say how some column will read, such as one whose default is an expression.
     pub is_partial: bool,
     /// When the row was taken from the cache, or asked of MySQL.
     pub taken: Tick,
@@ -68,6 +68,7 @@ impl Base {
                         Change::Set(_) => stored(def, column, value.bytes())?,
                         Change::Add(_) => Some(sum(def, column, cells[column].as_deref(), value)?.into()),
                     };
+                    is_partial |= is_uncertain(def, column, &cells[column]);
                 }
             }
             (_, None) => (cells, is_partial) = new_row(def, &write.new_row().unwrap_or_default())?,
@@ -76,6 +77,10 @@ impl Base {
         cells.iter().enumerate().for_each(|(column, cell)| cell.iter().for_each(|value| row.set(column, value)));
         Ok(Self { row: Some(Rc::new((key.clone(), row))), is_partial, def: self.def.clone(), ..*self })
     }
+}
+
+fn is_uncertain(def: &TableDef, column: usize, value: &Option<Cow<[u8]>>) -> bool {
+    value.as_ref().is_some_and(|value| !def.rules[column].is_shown_as(value))
 }
 
 fn sum(def: &TableDef, column: usize, old: Option<&[u8]>, amount: &Value) -> Result<Vec<u8>> {
@@ -107,6 +112,7 @@ fn new_row<'a>(def: &'a TableDef, fields: &[&'a Field]) -> Result<(Cells<'a>, bo
                 None
             }
         });
+        is_partial |= is_uncertain(def, index, &cells[index]);
     }
     Ok((cells, is_partial))
 }

@@ -7,8 +7,8 @@
 use std::ops::{ControlFlow, Range};
 
 use sqlparser::ast::{
-    self, BinaryOperator, Expr, JoinConstraint, JoinOperator, LimitClause, ObjectName, Query, SelectItem, SetExpr,
-    TableFactor, TableWithJoins, Value, Visitor,
+    self, BinaryOperator, Expr, JoinConstraint, JoinOperator, ObjectName, Query, SelectItem, SetExpr, TableFactor,
+    TableWithJoins, Value, Visitor,
 };
 
 use super::functions::{self, Kind};
@@ -50,14 +50,6 @@ impl Visitor for Walk {
         }
         let ctes = query.with.iter().flat_map(|with| &with.cte_tables);
         self.ctes.extend(ctes.map(|cte| cte.alias.name.value.to_lowercase()));
-        let counts = match &query.limit_clause {
-            Some(LimitClause::LimitOffset { limit, offset, .. }) => {
-                [limit.as_ref(), offset.as_ref().map(|offset| &offset.value)]
-            }
-            Some(LimitClause::OffsetCommaLimit { offset, limit }) => [Some(offset), Some(limit)],
-            None => [None, None],
-        };
-        self.found.counts.extend(counts.into_iter().flatten().filter_map(parameter));
         ControlFlow::Continue(())
     }
 
@@ -88,10 +80,15 @@ impl Visitor for Walk {
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
         self.found.has_full_text |= matches!(expr, Expr::MatchAgainst { .. });
+        // The parser has taken a word that it does not know for a column, and has missed the tables.
+        if matches!(expr, Expr::Identifier(name) if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("FROM"))
+        {
+            return ControlFlow::Break("its SQL cannot be understood before FROM".into());
+        }
         if let Expr::Function(function) = expr {
             let name = parts(&function.name).join(".");
             match functions::kind(&name) {
-                Kind::Pure => {}
+                Kind::Pure => self.found.built_ins.push(name),
                 Kind::Volatile => _ = self.found.volatile.get_or_insert(format!("{}()", name.to_uppercase())),
                 Kind::NotReadOnly => return ControlFlow::Break(format!("{name}() is not read-only")),
                 Kind::Unknown => _ = self.found.stored_function.get_or_insert(format!("{name}()")),
@@ -196,7 +193,10 @@ impl Walk {
                 self.column(None, &name.value, scope)
             }
             Expr::CompoundIdentifier(names) => match &names[..] {
-                [.., table, name] => self.column(Some(table.value.clone()), &name.value, scope),
+                [.., table, name] => ColumnName {
+                    has_database: names.len() > 2,
+                    ..self.column(Some(table.value.clone()), &name.value, scope)
+                },
                 _ => return None,
             },
             _ => return parameter(expr).map(Operand::Parameter),
@@ -209,6 +209,6 @@ impl Walk {
             (true, false) => Merging::Leftmost,
             (true, true) => Merging::Unknown,
         };
-        ColumnName { qualifier, column: name.to_lowercase(), scope: scope.clone(), merging }
+        ColumnName { qualifier, has_database: false, column: name.to_lowercase(), scope: scope.clone(), merging }
     }
 }

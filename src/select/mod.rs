@@ -2,6 +2,7 @@
 //! equalities limit the rows of each that can matter.
 
 mod blocks;
+mod dialect;
 mod functions;
 mod words;
 
@@ -23,12 +24,14 @@ pub struct Select {
     pub equalities: Vec<Equality>,
     /// Every word that may be a column, with the word before its dot. In lower case.
     pub mentions: Vec<(Option<String>, String)>,
-    /// The parameters that LIMIT and OFFSET take.
+    /// The parameters that count rows, as in LIMIT.
     pub counts: Vec<usize>,
     /// Something whose value can change with no table changing.
     pub volatile: Option<String>,
     /// A function that is not built in, or not known to depend on its arguments alone.
     pub stored_function: Option<String>,
+    /// The functions that are taken to be built in.
+    pub built_ins: Vec<String>,
     /// A full-text search ranks each row against all the others.
     pub has_full_text: bool,
 }
@@ -60,6 +63,8 @@ pub enum Operand {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ColumnName {
     pub qualifier: Option<String>,
+    /// Whether a database stands before the qualifier.
+    pub has_database: bool,
     /// In lower case.
     pub column: String,
     /// The sources among which MySQL looks first.
@@ -92,6 +97,7 @@ impl Select {
         let found = walk.finish();
         Ok(Self {
             template: words.template,
+            counts: words.counts,
             mentions: words.mentions,
             volatile: found.volatile.clone().or(words.volatile),
             ..found

@@ -1,6 +1,6 @@
 //! What a statement's tokens show by themselves. No construct can hide a word from this, as it could from a parser.
 
-use super::functions;
+use super::{dialect, functions};
 use crate::model::Template;
 use crate::sql::{Lexer, Quoting, Token};
 
@@ -10,8 +10,9 @@ const MOST_TOKENS: usize = 10_000;
 #[derive(Default)]
 pub struct Words {
     pub template: Template,
-    /// The statement with `?0`, `?1` and so on for its parameters.
+    /// The statement for the parser, with `?0`, `?1` and so on for its parameters.
     pub numbered: String,
+    pub counts: Vec<usize>,
     pub selects: usize,
     pub mentions: Vec<(Option<String>, String)>,
     pub volatile: Option<String>,
@@ -20,25 +21,19 @@ pub struct Words {
 impl Words {
     pub fn scan(sql: &str) -> Result<Self, String> {
         let mut lexer = Lexer::new(sql.as_bytes(), Quoting::default());
-        let (mut words, mut tokens, mut start) = (Self::default(), Vec::new(), 0);
+        let (mut tokens, mut ends) = (Vec::new(), Vec::new());
         while let Some(token) = lexer.next() {
             if tokens.len() == MOST_TOKENS {
                 return Err(format!("it is longer than {MOST_TOKENS} tokens"));
             }
-            if token == Token::Symbol(b'?') {
-                let (end, index) = (sql.len() - lexer.left() - 1, words.template.parameters());
-                words.numbered += &format!("{}?{index} ", &sql[start..end]);
-                words.template.push(&sql[start..end]);
-                words.template.push_parameter(index);
-                start = end + 1;
-            }
             tokens.push(token);
+            ends.push(sql.len() - lexer.left());
         }
         if lexer.saw_versioned() {
             return Err("it has a /*! comment, which only some servers would run".into());
         }
-        words.numbered += &sql[start..];
-        words.template.push(&sql[start..]);
+        let mut words = Self::default();
+        words.copy(sql, &tokens, &ends);
         words.volatile = volatile_word(&tokens);
         for (index, token) in tokens.iter().enumerate() {
             let qualifier = match tokens[..index] {
@@ -53,6 +48,45 @@ impl Words {
         }
         Ok(words)
     }
+
+    /// Fills in `template`, `numbered` and `counts`. `ends` are the offsets at which the tokens end.
+    fn copy(&mut self, sql: &str, tokens: &[Token], ends: &[usize]) {
+        let (mut templated, mut numbered) = (0, 0);
+        for (index, &end) in ends.iter().enumerate() {
+            let (start, (before, rest)) = (end - tokens[index].len(), tokens.split_at(index));
+            let parameter = self.template.parameters();
+            let (text, count) = if rest[0] == Token::Symbol(b'?') {
+                self.template.push(&sql[templated..start]);
+                self.template.push_parameter(parameter);
+                self.counts.extend(is_count(before, &rest[1..]).then_some(parameter));
+                templated = end;
+                (format!("?{parameter}"), 1)
+            } else if let Some((text, count)) =
+                dialect::rewrite(before, rest, sql[end..].starts_with(char::is_whitespace))
+            {
+                (text.to_owned(), count)
+            } else {
+                continue;
+            };
+            if start >= numbered {
+                self.numbered.extend([&sql[numbered..start], " ", &text, " "]);
+                numbered = ends[index + count - 1];
+            }
+        }
+        self.template.push(&sql[templated..]);
+        self.numbered += &sql[numbered..];
+    }
+}
+
+/// Whether a parameter between these tokens has to be a whole number.
+fn is_count(before: &[Token], after: &[Token]) -> bool {
+    after.first().is_some_and(|next| next.is_any(&["PRECEDING", "FOLLOWING"]))
+        || match before {
+            [.., word] if word.is_any(&["LIMIT", "OFFSET", "FIRST", "NEXT"]) => true,
+            [.., word, Token::Symbol(b'(')] => word.is("NTILE"),
+            [.., word, _, Token::Symbol(b',')] => word.is("LIMIT"),
+            _ => false,
+        }
 }
 
 /// The first thing in an expression, such as a generated column's, whose value can change by itself.

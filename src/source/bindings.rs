@@ -3,6 +3,7 @@
 //! A table is bound if equalities tie it to parameters, or to a table that is bound already. Only the rows that those
 //! chains reach can matter, whatever else the statement filters by.
 
+use super::schema::Index;
 use super::types::ColumnInfo;
 use crate::model::{Dependency, KeyType, TableName, Template, Term};
 use crate::select::{ColumnName, Merging, Operand, Select};
@@ -13,6 +14,7 @@ pub struct Table {
     pub columns: Vec<ColumnInfo>,
     /// MariaDB logs a delete from such a table as an update of a hidden column.
     pub is_versioned: bool,
+    pub indexes: Vec<Index>,
 }
 
 impl Table {
@@ -76,7 +78,7 @@ pub fn work_out(select: &Select, tables: &[Option<Table>]) -> (Vec<Dependency>, 
             parameters[index] = Some((kind.clone(), format!("column '{}' ({})", column.name, column.sql_type)));
         }
     }
-    let bound = if select.has_full_text { vec![Vec::new(); tables.len()] } else { bind(&links, tables.len()) };
+    let bound = if select.has_full_text { vec![Vec::new(); tables.len()] } else { bind(&links, tables) };
     let dependencies = tables.iter().enumerate().filter_map(|(index, table)| {
         let table = table.as_ref()?;
         let used = used_columns(select, index, table);
@@ -110,7 +112,7 @@ fn why_unbound(select: &Select, index: usize, links: &[Link]) -> &'static str {
     } else if links.iter().any(|link| link.target.0 == index) {
         "it is joined only to tables that no parameter limits"
     } else {
-        "no `column = ?` or equi-join limits its rows"
+        "no `column = ?` or equi-join is known to limit its rows"
     }
 }
 
@@ -147,21 +149,35 @@ fn resolve<'a>(select: &Select, tables: &'a [Option<Table>], name: &ColumnName) 
         range.filter(|&index| select.sources[index].alias.to_lowercase() == qualifier.to_lowercase()).collect()
     };
     // A name from an enclosing block counts if no other source has it.
-    match (&named(name.scope.clone())[..], &named(0..tables.len())[..]) {
+    match (&named(if name.has_database { 0..0 } else { name.scope.clone() })[..], &named(0..tables.len())[..]) {
         ([index], _) | (_, [index]) if select.sources[*index].alias == *qualifier => place(*index),
         _ => None,
     }
 }
 
 /// Each source's links: those to parameters, and those to one source that was bound before it.
-fn bind<'a, 'b>(links: &'b [Link<'a>], sources: usize) -> Vec<Vec<&'b Link<'a>>> {
-    let mut bound: Vec<Vec<&Link>> = vec![Vec::new(); sources];
+fn bind<'a, 'b>(links: &'b [Link<'a>], tables: &[Option<Table>]) -> Vec<Vec<&'b Link<'a>>> {
+    let mut bound: Vec<Vec<&Link>> = vec![Vec::new(); tables.len()];
+    let is_given = |source, name: &String| {
+        links.iter().any(|link| link.parent().is_none() && link.target.0 == source && link.target.1.name == *name)
+    };
+    // How good a start the source's own parameters make: best if no join can reach it, and then by its indexes.
+    let rank = |source: usize| {
+        let indexes = || tables[source].iter().flat_map(|table| &table.indexes);
+        (
+            links.iter().any(|link| link.target.0 == source && link.parent().is_some()),
+            !indexes().any(|index| index.is_unique && index.columns.iter().all(|name| is_given(source, name))),
+            !indexes().any(|index| is_given(source, &index.columns[0])),
+            source,
+        )
+    };
+    let ranks: Vec<_> = (0..tables.len()).map(rank).collect();
     loop {
         let ready = links.iter().filter(|link| {
             bound[link.target.0].is_empty() && link.parent().is_none_or(|parent| !bound[parent].is_empty())
         });
-        // Joins come first, because they add to a table's own parameters. Then the most selective column does.
-        let Some(best) = ready.min_by_key(|link| (link.parent().is_none(), link.target.1.index_rank)) else {
+        // Joins come first, because they add to a table's own parameters.
+        let Some(best) = ready.min_by_key(|link| (link.parent().is_none(), ranks[link.target.0])) else {
             return bound;
         };
         let belongs = |link: &&Link| link.target.0 == best.target.0 && [None, best.parent()].contains(&link.parent());

@@ -10,7 +10,7 @@ use super::schema::{self, Blueprint};
 use super::{Session, types};
 use crate::cache::is_local_engine;
 use crate::catalog::Query;
-use crate::error::{Code, Error, Result, shown};
+use crate::error::{Code, Error, Result, shown, unless_refused};
 use crate::model::{Policy, QueryDef, TableDef, TableName, key, result_set};
 use crate::select::{Select, first_volatile};
 use crate::settings::FeedMode;
@@ -57,11 +57,15 @@ fn describe(session: &mut Session, blueprint: &Blueprint, name: &str, entry: &Qu
     for spelled in entry.depends_on.iter().flatten() {
         loader.add_declared(&blueprint.scope.split(spelled))?;
     }
-    let is_json = |column: &&mysql::Column| {
+    let describe = |column: &mysql::Column| {
         let table = TableName::new(column.schema_str(), column.org_table_str());
-        loader.json_columns.contains(&(table, column.org_name_str().into()))
+        // Through a view, a derived table or a UNION, only the name is left to go by.
+        let is_direct = loader.query.dependencies.iter().any(|own| own.table == table);
+        let name = if column.org_name_ref().is_empty() { column.name_str() } else { column.org_name_str() };
+        let is_json = loader.json_columns.iter().any(|(own, json)| *json == name && (*own == table || !is_direct));
+        (column.name_str().into_owned(), is_json)
     };
-    loader.query.json_columns = columns.iter().filter(is_json).map(|column| column.name_str().into()).collect();
+    loader.query.columns = columns.iter().map(describe).collect();
     loader.finish(entry)
 }
 
@@ -95,8 +99,9 @@ impl<'a> Loader<'a> {
     /// `depth` counts the views around the statement.
     fn add_select(&mut self, select: &Select, database: &str, depth: usize) -> Result<()> {
         self.volatile = self.volatile.take().or(select.volatile.clone());
-        self.opaque = self.opaque.take().or(select.stored_function.clone());
-        self.query.calls_stored_function |= select.stored_function.is_some();
+        let stored_function = select.stored_function.clone().or(self.stored_namesake(select, database)?);
+        self.query.calls_stored_function |= stored_function.is_some();
+        self.opaque = self.opaque.take().or(stored_function);
         let mut tables = Vec::new();
         for source in &select.sources {
             let name =
@@ -124,6 +129,20 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
+    /// A stored function with the name of one that only some servers have built in.
+    fn stored_namesake(&mut self, select: &Select, database: &str) -> Result<Option<String>> {
+        if select.built_ins.is_empty() {
+            return Ok(None);
+        }
+        let stored = self.session.records(&format!(
+            "SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_TYPE = 'FUNCTION' AND ROUTINE_SCHEMA = {}",
+            sql::text(database)
+        ))?;
+        let called =
+            select.built_ins.iter().find(|name| stored.iter().any(|own| own.text(0).eq_ignore_ascii_case(name)));
+        Ok(called.map(|name| format!("{name}()")))
+    }
+
     fn add_declared(&mut self, name: &TableName) -> Result<()> {
         let table = self.add_name(name.clone(), 1)?;
         self.query.dependencies.extend(table.map(|table| table.as_a_whole(None, "it is listed in depends_on")));
@@ -145,6 +164,9 @@ impl<'a> Loader<'a> {
         let Some(facts) = facts.first() else {
             // A view may read what the account cannot.
             if depth > 0 && definition.is_none() {
+                if !self.blueprint.tables.policy(&name).exclude.is_empty() {
+                    return Err(refusal(format!("it reads {name}, whose excluded columns the account cannot see")));
+                }
                 self.def.hidden.get_or_insert(name);
                 return Ok(None);
             }
@@ -160,6 +182,16 @@ impl<'a> Loader<'a> {
             self.def.engine = facts.text(1);
         }
         let columns = types::columns(self.session, &name)?;
+        // A misspelt or renamed column would be served, so the query is not.
+        let is_known =
+            |excluded: &String| columns.iter().any(|column| column.name.to_lowercase() == excluded.to_lowercase());
+        if let Some(unknown) = self.blueprint.tables.policy(&name).exclude.iter().find(|excluded| !is_known(excluded)) {
+            return Err(refusal(format!(
+                "excluded column {} of {name} does not exist, or cannot be seen",
+                shown(unknown)
+            )));
+        }
+        let indexes = unless_refused(schema::indexes(self.session, &name))?.unwrap_or_default();
         let text = definition.clone().unwrap_or_default();
         let json = columns.iter().filter(|column| column.is_checked_as_json(&text));
         self.json_columns.extend(json.map(|column| (name.clone(), column.name.clone())));
@@ -167,7 +199,7 @@ impl<'a> Loader<'a> {
         self.def.cascades.extend(cascades);
         self.def.hidden = self.def.hidden.take().or(hidden);
         self.definitions.extend(definitions.into_values());
-        Ok(Some(Table { name, columns, is_versioned: facts.bytes(0) == b"SYSTEM VERSIONED" }))
+        Ok(Some(Table { name, columns, indexes, is_versioned: facts.bytes(0) == b"SYSTEM VERSIONED" }))
     }
 
     fn add_view(&mut self, name: TableName, depth: usize) -> Result<()> {
@@ -184,6 +216,7 @@ impl<'a> Loader<'a> {
             _ if definition.is_empty() => Err("the account needs the SHOW VIEW grant".into()),
             parsed => parsed,
         };
+        self.volatile = self.volatile.take().or_else(|| first_volatile(&definition));
         self.definitions.push(definition);
         match select {
             Ok(select) => self.add_select(&select, &name.database, depth + 1),

@@ -65,11 +65,17 @@ fn witnesses(session: &mut Session, sql: &str) -> Result<Option<Vec<Vec<Vec<u8>>
 
 fn run(session: &mut Session, query: &QueryDef, sql: &str, most_bytes: usize) -> Result<Row> {
     let result = session.conn.query_iter(sql)?;
-    let describe = |column: &mysql::Column| {
-        let name = column.name_str().into_owned();
-        Column { json: if query.json_columns.contains(&name) { JsonForm::Embedded } else { json_form(column) }, name }
+    let count = result.columns().as_ref().len();
+    let describe = |(index, column): (usize, &mysql::Column)| {
+        // An expression is named by its text, which has the literals in it. DDL may have changed the other columns.
+        let is_same = |(name, _): &&(String, bool)| {
+            count == query.columns.len() && (name.contains('?') || *name == column.name_str())
+        };
+        let (name, is_json) =
+            query.columns.get(index).filter(is_same).cloned().unwrap_or_else(|| (column.name_str().into(), false));
+        Column { json: if is_json { JsonForm::Embedded } else { json_form(column) }, name }
     };
-    let mut builder = result_set::Builder::new(result.columns().as_ref().iter().map(describe).collect());
+    let mut builder = result_set::Builder::new(result.columns().as_ref().iter().enumerate().map(describe).collect());
     for row in result {
         let row = row?;
         builder.push(|index| if let Some(Value::Bytes(bytes)) = row.as_ref(index) { Some(bytes) } else { None });

@@ -9,7 +9,7 @@ use mysql::Value;
 use mysql::prelude::Queryable;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::Session;
+use super::{Session, foreign_keys};
 use crate::error::{Code, Error, Result};
 use crate::model::{Key, KeyType, Row, TableDef, key};
 use crate::sql;
@@ -75,6 +75,19 @@ fn own_key(def: &TableDef, row: &Row, asked: &[u8]) -> Result<Key> {
         KeyType::Float => key::parts(asked).nth(index).unwrap_or_default(),
         _ => Cow::Borrowed(row.get(column.column).unwrap_or_default()),
     }))
+}
+
+/// For a table with an integer key: the greatest id that it has, or that MySQL remembers handing out.
+pub fn greatest_id(session: &mut Session, def: &TableDef) -> Result<i128> {
+    let definition = foreign_keys::show_create(session, &def.name)?.unwrap_or_default();
+    let next =
+        definition.split_whitespace().find_map(|word| word.strip_prefix("AUTO_INCREMENT=")?.parse::<i128>().ok());
+    let greatest = session.record(&format!(
+        "SELECT MAX({}) FROM {}",
+        sql::identifier(def.key_names()[0]),
+        sql::table(&def.name)
+    ))?;
+    Ok(greatest.text(0).parse().unwrap_or(0).max(next.unwrap_or(0) - 1))
 }
 
 /// The digest for `TableDef::shape`.

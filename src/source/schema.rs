@@ -80,7 +80,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
     let refuse = |why: String| Code::NoTable.because(format!("table {} {why}", shown(label)));
     // First, because it waits for DDL that is logged but not finished, which information_schema does not.
     let definition = foreign_keys::show_create(session, name)?;
-    let unique_keys = unique_keys(session, name)?;
+    let indexes = indexes(session, name)?;
     let all = types::columns(session, name)?;
     let policy = blueprint.tables.policy(name);
     let is_excluded =
@@ -88,7 +88,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
     let readable: Vec<&ColumnInfo> =
         all.iter().filter(|column| column.is_readable && !is_excluded(&column.name)).collect();
 
-    let key_names = unique_keys.into_iter().next();
+    let key_names = indexes.into_iter().find(|index| index.identifies_rows).map(|index| (index.name, index.columns));
     let (index, key_names) = key_names.ok_or_else(|| refuse("has no primary key and no NOT NULL unique key".into()))?;
     // A misspelt or renamed column would be served, so the table is not.
     let is_known = |name: &&String| {
@@ -118,10 +118,8 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         json: if is_json(column) { JsonForm::Embedded } else { column.json_form() },
     });
     let columns: Vec<Column> = columns.collect();
-    let rules = readable
-        .iter()
-        .zip(&columns)
-        .map(|(info, column)| info.rule(session.flavor, column.json == JsonForm::Embedded));
+    let rules =
+        readable.iter().zip(&columns).map(|(info, column)| info.rule(session, column.json == JsonForm::Embedded));
     let rules = rules.collect();
     let engine = format!("SELECT ENGINE FROM information_schema.TABLES WHERE {}", types::is_table(name));
     let engine = session.records(&engine)?.first().map(|record| record.text(0)).unwrap_or_default();
@@ -181,17 +179,30 @@ fn queue_obstacle(
     })
 }
 
-/// The name and columns of each unique key that allows no NULL. MySQL lists the primary key, or its stand-in, first.
-fn unique_keys(session: &mut Session, name: &TableName) -> Result<Vec<(String, Vec<String>)>> {
+pub struct Index {
+    name: String,
+    pub columns: Vec<String>,
+    pub is_unique: bool,
+    /// Whether it is unique, allows no NULL, and has no expression.
+    identifies_rows: bool,
+}
+
+/// MySQL lists the primary key, or its stand-in, first.
+pub(super) fn indexes(session: &mut Session, name: &TableName) -> Result<Vec<Index>> {
     const NON_UNIQUE: usize = 1;
     const KEY_NAME: usize = 2;
     const COLUMN_NAME: usize = 4;
     const NULLABLE: usize = 9;
     let parts = session.records(&format!("SHOW KEYS FROM {}", sql::table(name)))?;
-    let usable = parts.chunk_by(|a, b| a.bytes(KEY_NAME) == b.bytes(KEY_NAME)).filter(|key| {
-        key.iter().all(|part| {
-            part.number(NON_UNIQUE) == 0 && part.bytes(NULLABLE).is_empty() && !part.bytes(COLUMN_NAME).is_empty()
-        })
+    let indexes = parts.chunk_by(|a, b| a.bytes(KEY_NAME) == b.bytes(KEY_NAME)).map(|key| {
+        let is_unique = key[0].number(NON_UNIQUE) == 0;
+        Index {
+            name: key[0].text(KEY_NAME),
+            columns: key.iter().map(|part| part.text(COLUMN_NAME)).collect(),
+            is_unique,
+            identifies_rows: is_unique
+                && key.iter().all(|part| part.bytes(NULLABLE).is_empty() && !part.bytes(COLUMN_NAME).is_empty()),
+        }
     });
-    Ok(usable.map(|key| (key[0].text(KEY_NAME), key.iter().map(|part| part.text(COLUMN_NAME)).collect())).collect())
+    Ok(indexes.collect())
 }

@@ -12,8 +12,6 @@ pub struct ColumnInfo {
     pub is_readable: bool,
     /// Whether it is part of the primary key, or of the unique key that the server uses as one.
     pub is_primary: bool,
-    /// Lower for a column that picks fewer rows: 0 if it is a key, 1 if it leads an index, and otherwise 2.
-    pub index_rank: u8,
     /// The expression of a generated column.
     pub generation: String,
     pub privileges: String,
@@ -50,11 +48,6 @@ pub fn columns(session: &mut Session, name: &TableName) -> Result<Vec<ColumnInfo
         sql_type: record.text(2),
         is_readable: record.text(3).contains("select"),
         is_primary: record.bytes(12) == b"PRI",
-        index_rank: match record.bytes(12) {
-            b"PRI" | b"UNI" => 0,
-            b"MUL" => 1,
-            _ => 2,
-        },
         privileges: record.text(3),
         is_nullable: record.bytes(13) == b"YES",
         default: (!record.is_null(14)).then(|| record.text(14)),
@@ -93,9 +86,20 @@ impl ColumnInfo {
             && definition.contains(&format!("CHECK (json_valid({}))", sql::identifier(&self.name)))
     }
 
-    pub fn rule(&self, flavor: Flavor, is_json: bool) -> ColumnRule {
+    pub fn rule(&self, session: &Session, is_json: bool) -> ColumnRule {
+        let (flavor, allows_zero_dates) = (session.flavor, !session.strict_mode.contains("NO_ZERO"));
+        let is_rewritten = self.key_type().is_none() && self.data_type != "double";
         let (kind, sql_type, &Self { is_nullable, longest, .. }) = (self.key_type(), self.sql_type.clone(), self);
-        let rule = ColumnRule { kind, sql_type, is_json, is_nullable, longest, omitted: Omitted::Expression };
+        let rule = ColumnRule {
+            kind,
+            sql_type,
+            is_json,
+            is_rewritten,
+            allows_zero_dates,
+            is_nullable,
+            longest,
+            omitted: Omitted::Expression,
+        };
         // MariaDB quotes a string and prints NULL as a word. MySQL prints a constant bare, and marks an expression.
         let default = self.default.as_deref().filter(|text| flavor == Flavor::MySql || *text != "NULL");
         let constant =

@@ -23,6 +23,14 @@ pub enum Token<'a> {
 }
 
 impl<'a> Token<'a> {
+    /// In bytes.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Word(text) | Self::Name(text) | Self::Text(text) => text.len(),
+            Self::Symbol(_) => 1,
+        }
+    }
+
     pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword.as_bytes()))
     }

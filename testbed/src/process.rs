@@ -42,6 +42,13 @@ impl Process {
 
     pub fn signal(&self, name: &str) {
         assert!(Command::new("kill").args(["-s", name, &self.id().to_string()]).status().unwrap().success());
+        // Each thread stops only when it is next scheduled.
+        crate::wait_until("the process has stopped", || {
+            let mut threads = std::fs::read_dir(format!("/proc/{}/task", self.id())).into_iter().flatten().flatten();
+            let has_stopped = |stat: String| stat.contains(") T ");
+            name != "STOP"
+                || threads.all(|thread| std::fs::read_to_string(thread.path().join("stat")).map_or(true, has_stopped))
+        });
     }
 
     /// Returns whether the exit was clean.

@@ -23,7 +23,9 @@ pub fn use_catalog(rig: &mut Rig, text: &str) {
 #[test]
 fn the_example_loads_at_the_start_as_saved_on_windows() {
     let mut rig = Rig::new(
-        "CREATE TABLE users (id INT PRIMARY KEY, settings TEXT); INSERT INTO users VALUES (1, 'x'); CREATE TABLE order_lines LIKE t",
+        "CREATE TABLE users (id INT PRIMARY KEY, settings TEXT); INSERT INTO users VALUES (1, 'x'); \
+         CREATE TABLE orders (id INT PRIMARY KEY, user_id INT); INSERT INTO orders VALUES (1, 1); \
+         CREATE TABLE order_lines (order_id INT PRIMARY KEY, line INT, item TEXT); INSERT INTO order_lines VALUES (1, 1, 'pen')",
     );
     let (example, path) =
         (std::fs::read_to_string(workspace().join("examples/catalog.toml")).unwrap(), rig.redis.path("windows.toml"));
@@ -31,9 +33,12 @@ fn the_example_loads_at_the_start_as_saved_on_windows() {
     let redis =
         Redis::start(&format!("mycache.url {}\nmycache.catalog {}", Rig::url_of(rig.server().port), path.display()));
     let mut client = redis.connect();
-    wait_until("the table is preloaded", || client.text("HKEYS mycache:users:{1}") == "@mycache id");
+    wait_until("the table is preloaded", || client.exists("mycache:order_lines:{1}"));
+    assert_eq!(
+        (client.text("MYCACHE.GET users 1"), client.text("MYCACHE.QUERY user_orders 1")),
+        ("id 1".into(), "id 1 item pen".into())
+    );
     assert!((530..=600).contains(&client.number("TTL mycache:users:{1}")));
-    assert_eq!([&client.status("users")["mode"], &client.status("order_lines")["mode"]], ["binlog", "manual"]);
 
     std::fs::write(&path, "\n[table.users]\nttl = 'soon'").unwrap();
     let refused =

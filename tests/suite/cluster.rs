@@ -180,3 +180,21 @@ fn through_shard_failovers_no_read_is_wrong_and_no_confirmed_write_is_lost() {
     [2, 3, 4].into_iter().for_each(|node| _ = cluster.connect(node).run("MYCACHE.DRAIN"));
     increments.iter().enumerate().for_each(|(id, own)| own.check(&mut rig, id));
 }
+
+#[test]
+fn a_replica_redirects_unless_asked_to_read_and_no_invalidation_is_lost_in_a_migration() {
+    let mut rig = stress_rig();
+    let cluster = Cluster::start(&node_config(&mut rig), 1);
+    let mut replica = cluster.connect(3);
+    for line in ["GET t 3", "INCRBY w 3 v 1", "INVALIDATE t 3"] {
+        replica.refused("MOVED", &format!("MYCACHE.{line}"));
+    }
+    replica.run("READONLY");
+    assert_eq!(replica.v("t 3"), Some(0));
+    replica.refused("MOVED", "MYCACHE.INCRBY w 3 v 1");
+    cluster.move_slot(cluster.slot("3"), 0, 1, || {
+        let mut target = cluster.connect(1);
+        target.run("ASKING");
+        target.refused("TRYAGAIN", "MYCACHE.INVALIDATE t 3");
+    });
+}

@@ -59,7 +59,7 @@ fn parameters_stay_values() {
 fn what_is_not_one_stable_read_only_select_is_refused_with_its_line() {
     let mut rig = Rig::new(
         "CREATE FUNCTION f() RETURNS INT READS SQL DATA RETURN (SELECT MAX(v) FROM t); GRANT EXECUTE, SHOW VIEW ON app.* TO cache; \
-         CREATE VIEW clock AS SELECT NOW() AS at; CREATE TABLE u (id INT PRIMARY KEY, secret INT); CREATE VIEW leak AS SELECT secret AS s FROM u",
+         CREATE FUNCTION nvl(a INT, b INT) RETURNS INT NO SQL RETURN 1; CREATE VIEW clock AS SELECT CAST(NOW() AS CHAR) AS at; CREATE TABLE u (id INT PRIMARY KEY, secret INT); CREATE VIEW leak AS SELECT secret AS s FROM u",
     );
     for (sql, cause) in [
         ("DELETE FROM t", "one SELECT"),
@@ -81,6 +81,8 @@ fn what_is_not_one_stable_read_only_select_is_refused_with_its_line() {
         ("SELECT * FROM u", "excludes"),
         ("SELECT id FROM u WHERE SECRET > 0", "excludes"),
         ("SELECT s FROM leak", "excludes"),
+        ("SELECT SQL_NO_CACHE * FROM u", "excludes"),
+        ("SELECT nvl(1, 2)", "depends_on"),
         (&format!("SELECT 1{}", "+1".repeat(100_000)), "tokens"),
     ] {
         let error =
@@ -207,4 +209,37 @@ fn the_index_follows_what_redis_keeps_and_a_restart_leaves_no_result_stuck() {
     rig.client.run("MYCACHE.QUERY q 1");
     rig.write("UPDATE t SET v = 9");
     assert_eq!(rig.client.text("MYCACHE.QUERY q 1"), "v 9");
+}
+
+#[test]
+fn a_renamed_excluded_column_is_not_served() {
+    let mut rig = Rig::new("ALTER TABLE t ADD secret INT DEFAULT 7");
+    let path = rig.redis.path("unchecked.toml");
+    std::fs::write(&path, catalog_of("SELECT * FROM t") + "[table.t]\nexclude = ['secret']").unwrap();
+    rig.client.run(&format!("CONFIG SET mycache.catalog {}", path.display()));
+    rig.write("ALTER TABLE t RENAME COLUMN secret TO hidden");
+    assert!(rig.client.refused("NOQUERY", "MYCACHE.QUERY q").contains("'secret'"));
+}
+
+#[test]
+fn mysqls_own_syntax_works_in_queries_and_views() {
+    let mut rig = Rig::new("GRANT SHOW VIEW ON app.* TO cache; ALTER TABLE t ADD j JSON; UPDATE t SET j = '[1]'");
+    for sql in [
+        "SELECT CAST(v AS CHAR) AS a, v % 2 AS b, v MOD (2) AS c, MOD(v, 2) AS d, !v AS e, v != 1 AS f FROM t",
+        "SELECT CAST(v AS CHAR(3) CHARACTER SET latin1) AS a, CHAR(65 USING utf8mb4) AS b, CONVERT(v USING latin1) AS c FROM t",
+        "SELECT EXTRACT(YEAR_MONTH FROM '2024-01-02' + INTERVAL '1:2' HOUR_MINUTE) AS a, v FROM t WHERE 'a' SOUNDS LIKE 'a'",
+        "SELECT v FROM t WHERE id NOT IN (SELECT 9) AND NOT EXISTS (SELECT * FROM t WHERE id = 9)",
+    ] {
+        rig.write(&format!("CREATE OR REPLACE VIEW w AS {sql}"));
+        use_catalog(&mut rig, &(catalog_of(sql) + "[query.w]\nsql = 'SELECT * FROM w'"));
+        for _ in 0..2 {
+            assert_eq!([rig.client.rows("q"), rig.client.rows("w")], [rig.db.rows(sql), rig.db.rows(sql)]);
+            rig.write("UPDATE t SET v = v + 1");
+        }
+    }
+    use_catalog(
+        &mut rig,
+        &catalog_of("SELECT j, NTILE(2) OVER (ORDER BY id) AS n, CONCAT(?) FROM (SELECT * FROM t) x LIMIT ?, ?"),
+    );
+    assert!(rig.client.text("MYCACHE.QUERY q a 0 1 JSON").replace(' ', "").eq(r#"[{"j":[1],"n":1,"CONCAT(?)":"a"}]"#));
 }

@@ -14,7 +14,7 @@ const SCHEMA: &str = "GRANT SHOW VIEW ON app.* TO cache; \
     CREATE VIEW sized AS SELECT o.id, SUM(d.size) AS size FROM owner o JOIN document d ON d.owner = o.id GROUP BY o.id";
 
 /// `#` is a number and `$` a name.
-const SHAPES: [&str; 32] = [
+const SHAPES: [&str; 34] = [
     "SELECT * FROM owner WHERE id = #",
     "SELECT id, score FROM owner WHERE email = $",
     "SELECT id FROM document WHERE owner = # AND category = $",
@@ -48,6 +48,8 @@ const SHAPES: [&str; 32] = [
     "SELECT category FROM document NATURAL JOIN note WHERE owner = #",
     "SELECT o.email, x.n FROM owner o JOIN (SELECT owner, COUNT(*) AS n FROM document GROUP BY owner) x ON x.owner = o.id WHERE o.id = #",
     "SELECT d.id, RANK() OVER (ORDER BY d.size) AS place FROM friend f JOIN document d ON d.owner = f.a AND d.size = f.b WHERE f.a = #",
+    "SELECT d.size FROM owner o LEFT JOIN document d ON d.owner = o.id AND d.id = # WHERE o.score = #",
+    "SELECT d.size FROM document d JOIN owner o ON d.owner = o.id WHERE d.category = $ AND o.id = #",
 ];
 
 const NAMES: [&str; 6] = ["ann", "ANN", "bob", "Bob", "cy", "änn"];
@@ -163,6 +165,9 @@ fn a_change_evicts_only_the_results_that_it_can_affect() {
         rig.client.status("q3")["invalidation"],
         "document precise: rows with id = ?; category precise: rows with name = d.category"
     );
+    for query in ["q32", "q33"] {
+        assert!(rig.client.status(query)["invalidation"].contains("owner = o.id"), "{query}");
+    }
     assert!(rig.client.status("")["cached_queries"].contains("q19: owner whole table: no `column = ?`"));
 }
 

@@ -85,8 +85,7 @@ fn an_old_dump_is_brought_up_to_date_and_a_flush_stays_in_force() {
     restart_after(&mut rig, |_| {});
     assert_eq!(read_all(&mut rig), 10);
     rig.db.run("SET sql_log_bin = 0; UPDATE t SET v = 7; SET sql_log_bin = 1");
-    rig.client.run("MYCACHE.FLUSH t");
-    rig.client.run("SAVE");
+    redis::pipe().cmd("MYCACHE.FLUSH").arg("t").cmd("SAVE").exec(&mut rig.client.0).unwrap();
     restart_after(&mut rig, |_| {});
     read_all(&mut rig);
 }
@@ -140,4 +139,14 @@ fn an_idle_module_adds_nothing_to_the_aof() {
     let size = rig.client.info("persistence", "aof_current_size");
     (0..20).for_each(|_| _ = rig.client.run("MYCACHE.SYNC"));
     assert_eq!(rig.client.info("persistence", "aof_current_size"), size);
+}
+
+#[test]
+fn invalidating_a_text_id_leaves_the_table_warm() {
+    let mut rig = Rig::new("CREATE TABLE s (id VARCHAR(9) PRIMARY KEY, v INT); INSERT INTO s VALUES ('a', 1)");
+    ["GET s a", "INVALIDATE s other", "SYNC"].iter().for_each(|line| _ = rig.client.run(&format!("MYCACHE.{line}")));
+    wait_until("the sweep is over", || rig.client.stat("sweeping") == 0);
+    rig.client.run("SAVE");
+    restart_after(&mut rig, |_| {});
+    assert_eq!(rig.client.hit("s a"), Some(1));
 }

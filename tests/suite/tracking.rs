@@ -56,3 +56,21 @@ fn a_reply_without_an_entry_is_withdrawn_within_the_bound() {
     rig.client.run("MYCACHE.GETKEY mycache:t:{2}");
     wait_until("the client is told", || invalidated(&mut listener) == "mycache:t:{2}");
 }
+
+#[test]
+fn a_change_that_overtakes_a_miss_is_signalled_after_the_reply() {
+    let mut rig =
+        Setup { config: "mycache.max-stale-ms 600000\nmycache.timeout-ms 20000", is_proxied: true, ..Setup::default() }
+            .start();
+    let (mut listener, mut client) = (rig.redis.connect(), rig.redis.connect());
+    client.run(&format!("CLIENT TRACKING ON REDIRECT {}", listener.number("CLIENT ID")));
+    listener.run("SUBSCRIBE __redis__:invalidate");
+    rig.proxy.hold_reply_to("`id` IN (");
+    client.send("MYCACHE.GETKEY mycache:t:{1}");
+    rig.proxy.wait_for_held_reply();
+    rig.write("UPDATE t SET v = 2");
+    assert_eq!(invalidated(&mut listener), "");
+    rig.proxy.release();
+    assert_eq!(text(&client.receive().unwrap()), "id 1 v 1");
+    assert_eq!(invalidated(&mut listener), "mycache:t:{1}");
+}

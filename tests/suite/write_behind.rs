@@ -227,3 +227,56 @@ fn wait_covers_a_write_that_had_to_fetch_its_row() {
     replica.signal("CONT");
     assert_eq!((rig.client.number("WAIT 1 0"), replica.connect().number("XLEN mycache:@queue")), (1, 1));
 }
+
+#[test]
+fn a_write_builds_on_what_the_feed_has_reported() {
+    let mut rig = behind("");
+    ["MYCACHE.INCRBY t 1 v 1", "MYCACHE.DRAIN"].iter().for_each(|line| _ = rig.client.run(line));
+    wait_until("the row is cached", || rig.client.v("t 1").is_some() && rig.client.exists("mycache:t:{1}"));
+    let evicted = rig.client.stat("rows_evicted");
+    rig.db.run("UPDATE t SET v = 100");
+    wait_until("the change is handled", || {
+        rig.client.stat("rows_evicted") > evicted && rig.client.v("t 1") == Some(100)
+    });
+    wait_until("the row is cached again", || rig.client.v("t 1").is_some() && rig.client.exists("mycache:t:{1}"));
+    assert_eq!((rig.client.number("MYCACHE.INCRBY t 1 v 1"), rig.client.v("t 1")), (101, Some(101)));
+}
+
+#[test]
+fn a_slow_write_and_a_table_that_is_away_for_a_moment_lose_nothing() {
+    let mut rig = behind(
+        "CREATE TRIGGER slow BEFORE UPDATE ON t FOR EACH ROW IF NEW.v = 2 THEN DO BENCHMARK(1, SLEEP(0.7)); END IF",
+    );
+    rig.client.v("t 1");
+    rig.client.run("CONFIG SET mycache.timeout-ms 100");
+    eventually("the write is accepted", || rig.client.try_run("MYCACHE.UPDATE t 1 FIELDS 1 v 2").ok());
+    wait_until("it is applied", || rig.client.stat("queued_writes") == 0);
+    rig.client.run("CONFIG SET mycache.timeout-ms 5000");
+    assert_eq!(rig.client.v("t 1"), Some(2));
+    let mut holder = rig.server().connect();
+    holder.run("BEGIN; SELECT * FROM mycache_checkpoints FOR UPDATE");
+    rig.client.run("MYCACHE.INCRBY t 1 v 1");
+    rig.db.run("RENAME TABLE t TO away");
+    holder.run("COMMIT");
+    wait_until("the queue waits", || rig.client.status("")["queue_error"].contains("1146"));
+    rig.db.run("RENAME TABLE away TO t");
+    rig.client.run("MYCACHE.DRAIN");
+    assert_eq!((rig.client.v("t 1"), rig.client.stat("dead_letters")), (Some(3), 0));
+}
+
+#[test]
+fn nothing_is_accepted_before_the_append_only_file_is_whole() {
+    let mut rig = behind("");
+    for line in [
+        "CONFIG SET appendonly no",
+        "SET a 1",
+        "CONFIG SET rdb-key-save-delay 600000000 mycache.timeout-ms 200",
+        "CONFIG SET appendonly yes",
+    ] {
+        rig.client.run(line);
+    }
+    wait_until("the write is refused", || {
+        rig.client.try_run("MYCACHE.INCRBY t 1 v 1").unwrap_err().starts_with("TRYAGAIN")
+    });
+    rig.client.run("CONFIG SET appendonly no");
+}

@@ -72,11 +72,15 @@ fn each_write_has_its_reply_and_shows_at_once() {
 #[test]
 fn what_mysql_would_refuse_or_cut_is_an_error_and_leaves_no_trace() {
     let sql = "CREATE TABLE m (id INT PRIMARY KEY, v TINYINT UNSIGNED NOT NULL, s VARCHAR(2) CHARSET latin1, e ENUM('a'), \
-        j JSON, at DATE, g INT AS (v + 1)); INSERT INTO m (id, v) VALUES (1, 250)";
+        j JSON, at DATE, ts TIMESTAMP NULL, d DOUBLE(7, 2), g INT AS (v + 1)); INSERT INTO m (id, v) VALUES (1, 250)";
     in_both_modes(sql, &["m"], |rig| {
         for (code, line) in [
             ("MYSQLERR", "UPDATE m 1 FIELDS 1 s abc"),
             ("MYSQLERR", "UPDATE m 1 FIELDS 1 s 一"),
+            ("MYSQLERR", "UPDATE m 1 FIELDS 1 s Ж"),
+            ("MYSQLERR", "UPDATE m 1 FIELDS 1 ts 1960-01-01"),
+            ("MYSQLERR", "UPDATE m 1 FIELDS 1 d abc"),
+            ("MYSQLERR", "UPDATE m 1 FIELDS 1 d 1000000"),
             ("MYSQLERR", "UPDATE m 1 FIELDS 1 v 1x"),
             ("MYSQLERR", "UPDATE m 1 FIELDS 1 e b"),
             ("MYSQLERR", "UPDATE m 1 FIELDS 1 j {"),
@@ -181,4 +185,56 @@ fn concurrent_writes_share_commits_but_not_failures_or_lock_waits() {
     holder.run("COMMIT");
     assert_eq!(clients[0].1.receive(), Ok(Value::Int(101)));
     wait_until("no connection is left in a transaction", || rig.db.try_run("ALTER TABLE t COMMENT 'free'").is_ok());
+}
+
+#[test]
+fn a_read_after_a_write_equals_what_mysql_ends_up_with() {
+    let sql = "CREATE TABLE m (id INT PRIMARY KEY, z INT(5) ZEROFILL, y YEAR, d DOUBLE, f FLOAT, p DOUBLE(7, 2), j JSON, \
+        c CHAR(3), e SET('a', 'b'), b BINARY(3), t TIME(2)); INSERT INTO m (id) VALUES (1)";
+    in_both_modes(sql, &["m"], |rig| {
+        for pair in [
+            "z 5",
+            "y 0",
+            "d 1e20",
+            "d 0.000001",
+            "d 0.1",
+            "f 1.2345679",
+            "f 1.5",
+            "p 1.2",
+            "j [1,2]",
+            "e B,a",
+            "b x",
+            "t 1:2:3",
+        ] {
+            rig.client.run(&format!("MYCACHE.UPDATE m 1 FIELDS 1 {}", pair.replace("y 0", "y 0000")));
+            let shown = rig.client.row("m 1");
+            rig.client.run("MYCACHE.DRAIN");
+            assert_eq!(shown, rig.db.row("SELECT * FROM m"), "{pair}");
+        }
+    });
+}
+
+#[test]
+fn a_row_that_is_deleted_and_inserted_again_is_one_row_in_any_spelling() {
+    in_both_modes(
+        "CREATE TABLE s (id VARCHAR(9) PRIMARY KEY, v INT); INSERT INTO s VALUES ('bob', 1)",
+        &["s"],
+        |rig| {
+            for (line, reply) in [
+                ("DELETEROW s bob", "1"),
+                ("DRAIN", "OK"),
+                ("INSERT s FIELDS 2 id bob v 5", "bob"),
+                ("INCRBY s bob v 1", "6"),
+                ("DELETEROW s bob", "1"),
+                ("INSERT s FIELDS 2 id BOB v 5", "BOB"),
+                ("INCRBY s BOB v 1", "6"),
+                ("DRAIN", "OK"),
+                ("INCRBY s BOB v 1", "7"),
+                ("INCRBY s bob v 1", "8"),
+                ("GET s Bob", "id BOB v 8"),
+            ] {
+                assert_eq!(rig.client.text(&format!("MYCACHE.{line}")), reply, "{line}");
+            }
+        },
+    );
 }

@@ -53,37 +53,37 @@ fn connect(client: &Client) -> Option<Connection> {
 
 /// `None` if nobody answers.
 pub fn find(config: &Config, index: usize, known: &Found) -> Option<Found> {
-    if let Some(name) = config.sentinel_master.as_ref().filter(|_| index == 0) {
-        return config.sentinel_clients().ok()?.iter().find_map(|sentinel| {
-            let address =
-                redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).query(&mut connect(sentinel)?);
-            Some(Found::one(Some(address.ok()?)))
-        });
+    let Some(name) = config.sentinel_master.as_ref().filter(|_| index == 0) else {
+        let mut candidates = known.primaries.iter().chain(&known.replicas).map(Some).chain([None]);
+        return candidates.find_map(|address| ask_node(config, index, address));
+    };
+    let named: Address = config.sentinel_clients().ok()?.iter().find_map(|sentinel| {
+        redis::cmd("SENTINEL").arg("GET-MASTER-ADDR-BY-NAME").arg(name).query(&mut connect(sentinel)?).ok()
+    })?;
+    // Sentinel does not hear of a FAILOVER command for some time.
+    Some(ask_node(config, index, Some(&named)).unwrap_or_else(|| Found::one(Some(named))))
+}
+
+fn ask_node(config: &Config, index: usize, address: Option<&Address>) -> Option<Found> {
+    let client = config.client(index, address).ok()?;
+    let mut connection = connect(&client)?;
+    let mut ask = |words: &[&str]| match redis::cmd(words[0]).arg(&words[1..]).query::<Vec<Value>>(&mut connection) {
+        // The account need not have these commands.
+        Err(error) if error.code().is_some_and(|code| matches!(code, "ERR" | "NOPERM")) => Some(Vec::new()),
+        reply => reply.ok(),
+    };
+    let own_host = match client.get_connection_info().addr() {
+        ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
+        _ => "localhost",
+    };
+    let ranges = if config.sentinel_master.is_some() && index == 0 { Vec::new() } else { ask(&["CLUSTER", "SLOTS"])? };
+    if !ranges.is_empty() {
+        return cluster(&ranges, own_host);
     }
-    let mut candidates = known.primaries.iter().chain(&known.replicas).map(Some).chain([None]);
-    candidates.find_map(|address| {
-        let client = config.client(index, address).ok()?;
-        let mut connection = connect(&client)?;
-        let mut ask = |words: &[&str]| match redis::cmd(words[0]).arg(&words[1..]).query::<Vec<Value>>(&mut connection)
-        {
-            // The account need not have these commands.
-            Err(error) if error.code().is_some_and(|code| matches!(code, "ERR" | "NOPERM")) => Some(Vec::new()),
-            reply => reply.ok(),
-        };
-        let own_host = match client.get_connection_info().addr() {
-            ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. } => host,
-            _ => "localhost",
-        };
-        match &ask(&["CLUSTER", "SLOTS"])?[..] {
-            [] => match &ask(&["ROLE"])?[..] {
-                [Value::BulkString(role), primary @ ..] if role == b"slave" => {
-                    Some(Found::one(Some(node(primary, own_host)?)))
-                }
-                _ => Some(Found::one(address.cloned())),
-            },
-            ranges => cluster(ranges, own_host),
-        }
-    })
+    Some(Found::one(match &ask(&["ROLE"])?[..] {
+        [Value::BulkString(role), primary @ ..] if role == b"slave" => Some(node(primary, own_host)?),
+        _ => address.cloned(),
+    }))
 }
 
 /// Starts with a host and a port. A node that does not know its own host leaves it empty.

@@ -10,7 +10,7 @@ use crate::host::Server;
 use crate::model::{Action, Field, IdOwner, Key, TableDef, TableId, Value, Write, WriteMode, has_own_slot, slot};
 use crate::queue::{Base, Entry};
 use crate::reply::Reply;
-use crate::sql;
+use crate::source::rows;
 
 const MOST_QUEUED_BYTES: usize = 256 << 20;
 
@@ -79,6 +79,11 @@ impl Engine {
                 .because(format!("{} writes are already queued for MySQL", queue.len()))
                 .into());
         }
+        if !server.has_whole_aof() {
+            let is_late = Tick::now().since(call.arrived) > rules.timeout;
+            let error = Code::TryAgain.because("write-behind waits until Redis has written its append-only file");
+            return Err(if is_late { error.into() } else { Halt::Later });
+        }
         if server.takes_writes() { Ok(()) } else { Err(Halt::Later) }
     }
 
@@ -96,7 +101,7 @@ impl Engine {
             return Ok(None);
         }
         self.prepare_slot(call, key)?;
-        let (key, base) = self.base_for_write(call, table, def, key)?;
+        let (asked, (key, base)) = (key, self.base_for_write(call, table, def, key)?);
         if base.row.is_none() {
             if !write.may_create() {
                 return Ok(Some(reply_without_row(write)));
@@ -104,6 +109,9 @@ impl Engine {
             // Until MySQL has the row, nothing could say which other spellings find it.
             if def.is_collated() && !self.behind.queue.has_writes_for(&key) {
                 return Ok(None);
+            }
+            if key != *asked {
+                return Err(Halt::QueueTurn);
             }
         }
         let counter = write.counter().map(|counter| def.column(counter.as_bytes())).transpose()?;
@@ -167,7 +175,7 @@ impl Engine {
         Ok(reply_to(def, &write, &key, None))
     }
 
-    fn synchronise_counter(&mut self, def: &TableDef) -> Halt {
+    fn synchronise_counter(&mut self, def: &Arc<TableDef>) -> Halt {
         self.adopt_streams();
         // From here on `push_entry` keeps it above the queue's ids.
         let (name, queue) = (def.name.clone(), &self.behind.queue);
@@ -176,9 +184,9 @@ impl Engine {
             queue.entries().filter(|entry| entry.write.table == name).for_each(|entry| counter.pass(&entry.write));
             counter
         });
-        let sql = format!("SELECT MAX({}) FROM {}", sql::identifier(def.key_names()[0]), sql::table(&name));
+        let def = def.clone();
         Halt::job(
-            move |session| Ok(session.record(&sql)?.text(0).parse().unwrap_or(0)),
+            move |session| rows::greatest_id(session, &def),
             move |engine, _, greatest| {
                 if let Some(counter) = engine.behind.counters.get_mut(&name) {
                     *counter = Counter { last: counter.last.max(greatest?), is_synchronised: true };

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::cache::Tick;
 use crate::engine::{Call, Engine, Halt};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::host::{self, Server};
 use crate::model::{Action, Key, TableName};
 use crate::queue::Entry;
@@ -18,6 +18,10 @@ use crate::source::writes::behind::{self, AFTER_REJECTED_INSERT, Rejections};
 /// How long a write waits for others to merge with, unless someone is waiting for it.
 const GATHERING: Duration = Duration::from_millis(50);
 const RETRY_PACE: Duration = Duration::from_millis(250);
+/// How long a missing table or grant holds up the queue before its writes are rejected.
+const MAINTENANCE: Duration = Duration::from_secs(5);
+const LOCK_WAIT: u16 = 1205;
+const MOST_SLOWNESS: u32 = 8;
 /// These bound how long a batch holds MySQL's locks, and Redis's main thread at its end.
 const MOST_ENTRIES: usize = 8192;
 const MOST_ROWS: usize = 2048;
@@ -28,8 +32,10 @@ pub struct Stage {
     is_running: bool,
     /// A batch that MySQL has committed, and that has not been taken out of the queue yet.
     applied: Option<(Arc<[Arc<Entry>]>, Rejections)>,
-    /// Failures in a row. Each makes the next batch smaller.
-    failures: u32,
+    /// Rises when a batch is too slow. Each step makes the next one smaller, and gives it twice the time.
+    slowness: u32,
+    /// When the current run of errors that may be maintenance began.
+    refused_since: Option<Tick>,
     not_before: Tick,
     has_timer: bool,
 }
@@ -84,7 +90,7 @@ impl Engine {
         }
         let (mut rows, mut bytes) = (HashSet::default(), 0);
         let entries =
-            behind.queue.entries().take((MOST_ENTRIES >> behind.batch.failures.min(13)).max(1)).take_while(|entry| {
+            behind.queue.entries().take((MOST_ENTRIES >> (2 * behind.batch.slowness)).max(1)).take_while(|entry| {
                 rows.insert(&entry.key);
                 let has_room = rows.len() <= MOST_ROWS && bytes < MOST_BYTES;
                 bytes += entry.bytes;
@@ -93,8 +99,18 @@ impl Engine {
         let entries: Arc<[Arc<Entry>]> = entries.cloned().collect();
         behind.batch.is_running = true;
         let (sent, writer) = (entries.clone(), behind.writer);
+        let is_patient = behind.batch.refused_since.is_none_or(|since| now.since(since) < MAINTENANCE);
+        let is_worth_retrying =
+            move |error: &Error| error.is_transient() || (is_patient && behind::may_be_maintenance(error));
+        // The pool's connections have `timeout-ms` built in.
+        let timeout = self.settings.rules.timeout * (1 << behind.batch.slowness);
+        let connector =
+            self.backend.as_ref().filter(|_| behind.batch.slowness > 0).map(|backend| backend.connector.clone());
         self.submit(
-            move |session| behind::apply(session, &sent),
+            move |session| {
+                let mut own = connector.as_ref().map(|connector| connector.connect(timeout)).transpose()?;
+                behind::apply(own.as_mut().unwrap_or(session), &sent, is_worth_retrying)
+            },
             move |engine, outcome| {
                 if engine.behind.writer == writer {
                     engine.finish_applying(entries, outcome);
@@ -111,12 +127,17 @@ impl Engine {
                 if self.behind.error.take().is_some() {
                     log::info!("queued writes reach MySQL again");
                 }
-                (stage.applied, stage.failures) = (Some((entries, rejections)), stage.failures / 2);
+                // A table that is gone for good is waited for only once.
+                stage.refused_since.take_if(|_| rejections.is_empty());
+                (stage.applied, stage.slowness) = (Some((entries, rejections)), stage.slowness.saturating_sub(1));
                 self.finish_applied_batch();
             }
             Err(error) => {
-                // Only a batch that is too slow gains from being smaller.
-                stage.failures += u32::from(error.code == Code::MysqlTimeout);
+                let is_slow = error.code == Code::MysqlTimeout && error.number != Some(LOCK_WAIT);
+                stage.slowness = (stage.slowness + u32::from(is_slow)).min(MOST_SLOWNESS);
+                if behind::may_be_maintenance(&error) {
+                    stage.refused_since.get_or_insert(Tick::now());
+                }
                 (stage.is_running, stage.not_before) = (false, Tick::now().after(RETRY_PACE));
                 if self.behind.error.replace(error.clone()).is_none() {
                     log::warn!("queued writes cannot be applied for now, and are kept: {error}");

@@ -39,9 +39,8 @@ pub struct Behind {
     /// Rows to read again from MySQL.
     to_refresh: HashMap<Key, Arc<TableDef>>,
     is_refreshing: bool,
-    /// Rows that were taken before these moments are no basis for a write, and for a read.
+    /// Rows that were taken before this have to be read again.
     outdated: Tick,
-    outdated_for_reads: Tick,
     /// For `id_owner = "redis"`.
     counters: HashMap<TableName, accepting::Counter>,
 }
@@ -64,7 +63,6 @@ impl Default for Behind {
             to_refresh,
             is_refreshing: false,
             outdated,
-            outdated_for_reads: outdated,
             counters,
         }
     }

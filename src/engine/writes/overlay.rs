@@ -24,12 +24,17 @@ type Tables = Vec<(Arc<TableDef>, Vec<Key>)>;
 impl Engine {
     /// Rows with queued writes are read from MySQL again before their next use.
     pub fn outdate_queued_rows(&mut self) {
-        self.outdate_queued_rows_for_reads();
-        self.behind.outdated = self.behind.outdated_for_reads;
+        self.behind.outdated = self.cache.event();
     }
 
-    pub fn outdate_queued_rows_for_reads(&mut self) {
-        self.behind.outdated_for_reads = self.cache.event();
+    /// The same for rows that another writer has changed.
+    pub fn outdate_queued(&mut self, keys: &[Key]) {
+        self.behind.queue.note_changes(keys, self.cache.event());
+    }
+
+    /// When the table's rows were last put in doubt all together.
+    fn outdated(&self, table: TableId) -> Tick {
+        self.behind.outdated.max(self.cache.table(table).map_or(Tick::NEVER, |table| table.floor))
     }
 
     /// The row as its queued writes leave it, or `None` if it has none.
@@ -54,11 +59,20 @@ impl Engine {
         if !self.behind.queue.has_writes_for(&own) {
             return Ok(None);
         }
-        let outdated = if wants_fresh { Tick::NEVER } else { self.behind.outdated_for_reads };
+        let outdated = if wants_fresh { Tick::NEVER } else { self.outdated(table) };
         let grace =
             if self.is_mysql_down() && !wants_fresh { self.settings.rules.stale_if_error } else { Duration::ZERO };
         match self.usable_base(call, def, &own, outdated, self.settings.rules.max_stale + grace) {
             Some(base) if !base.is_partial => Ok(Some(base)),
+            // MySQL has every write that was accepted before the call.
+            _ if self.behind.queue.row(&own).is_some_and(|row| {
+                row.entries
+                    .front()
+                    .is_some_and(|entry| entry.accepted > call.arrived && entry.lane.writer == self.behind.writer)
+            }) =>
+            {
+                Ok(None)
+            }
             _ => Err(Halt::QueueTurn),
         }
     }
@@ -87,7 +101,9 @@ impl Engine {
         let row = self.behind.queue.row(key)?;
         let base = row.base.as_ref().filter(|base| {
             Arc::ptr_eq(&base.def, def)
-                && base.taken >= outdated.min(call.arrived)
+                && base.taken >= outdated.max(row.changed).min(call.arrived)
+                // Another spelling may have been inserted.
+                && !(base.row.is_none() && row.entries.is_empty() && def.is_collated())
                 && call.arrived.since(base.proven) < bound
         });
         let is_due = base.map_or(!row.entries.is_empty(), |base| call.arrived.since(base.taken) > REFRESH_AGE);
@@ -109,10 +125,10 @@ impl Engine {
         let (outdated, bound, tolerance) = if self.is_mysql_down() {
             (Tick::default(), Duration::MAX, Tolerance::Any)
         } else {
-            (self.behind.outdated, self.settings.rules.max_stale, Tolerance::Bound)
+            (self.outdated(table), self.settings.rules.max_stale, Tolerance::Bound)
         };
-        let fetched = call.fetched.filter(|(id, _)| *id == table).map(|(_, row)| row.clone());
-        let key = match (&fetched, self.cache.own_spelling(table, asked)) {
+        let fetched = call.fetched.filter(|fetched| fetched.table == table);
+        let key = match (fetched.map(|fetched| &fetched.row), self.cache.own_spelling(table, asked)) {
             (Some(Some(row)), _) => row.0.clone(),
             (None, Some(own)) if self.behind.queue.has_writes_for(own) => own.clone(),
             _ => asked.clone(),
@@ -132,9 +148,13 @@ impl Engine {
             return Err(Halt::QueueTurn);
         }
         let base = |row, taken, proven| Base { def: def.clone(), row, is_partial: false, taken, proven };
-        if let Some(row) = fetched {
-            return with_own_key(key, base(row, call.arrived, call.arrived));
+        // It may lack writes that have been applied since it was asked for.
+        if let Some(fetched) =
+            fetched.filter(|own| self.behind.queue.row(&key).is_none_or(|row| row.idle_since < own.asked))
+        {
+            return with_own_key(key, base(fetched.row.clone(), fetched.asked, fetched.asked));
         }
+        let key = asked.clone();
         let (keyspace, now) = (self.keyspace(Some(call)), self.cache.now());
         match self.cache.find(table, &key, tolerance, |key| keyspace.read(def, key, None)) {
             Found::Row { entry: Entry::Row(row), stamp, own_key } => {
@@ -181,7 +201,7 @@ impl Engine {
                 // A write may be able to go on without MySQL, now that it is known to be down.
                 for call in waiting {
                     let is_first =
-                        self.calls.get_mut(call).is_some_and(|call| !std::mem::replace(&mut call.has_failed, true));
+                        self.calls.get_mut(call).is_some_and(|call| !std::mem::replace(&mut call.is_second_try, true));
                     if is_first { self.calls.retry([call]) } else { self.fail_call(call, error.clone()) }
                 }
                 return self.finish_applied_batch();

@@ -157,6 +157,7 @@ impl Engine {
             }
         }
         let has_new_keys = batch.requests.iter().any(|request| request.write.may_create());
+        self.outdate_queued(&keys);
         self.evict_written(&def.name, &keys, has_new_keys);
         let has_dependents =
             !keys.is_empty() && self.cache.dependents(&def.name).any(|(_, own)| *own == Coverage::Binlog);
@@ -198,6 +199,7 @@ impl Engine {
                 None => self.cache.drop_table(id, Mark::default(), Reason::Write),
             }
         }
+        self.outdate_queued_rows();
         self.cache.drop_dependents(name, Reason::Write, |_| true);
         let code = if error.code == Code::MysqlTimeout { error.code } else { Code::MysqlDown };
         calls

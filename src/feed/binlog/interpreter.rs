@@ -17,6 +17,7 @@ use crate::cache::Reason;
 use crate::feed::watchlist::Watch;
 use crate::feed::{Change, Extent, Outbox, Watchlist};
 use crate::model::{Cause, Dependency, TableId, TableName, Tag};
+use crate::source::writes::checkpoints;
 
 /// Small enough for the main thread to apply in one turn.
 const KEYS_PER_CHANGE: usize = 256;
@@ -47,6 +48,7 @@ pub struct Interpreter {
     xa: xa::Transactions,
     /// Tables dropped in this transaction. Nothing can be stored in them until it is visible, so once is enough.
     dropped: Vec<Option<TableId>>,
+    is_from_queue: bool,
 }
 
 impl Interpreter {
@@ -58,7 +60,7 @@ impl Interpreter {
         outbox: Outbox,
     ) -> Self {
         let (tables, xa, dropped) = Default::default();
-        Self { helper, context, watchlist, visibility, outbox, tables, xa, dropped }
+        Self { helper, context, watchlist, visibility, outbox, tables, xa, dropped, is_from_queue: false }
     }
 
     /// Handles an event that ends at `position`. Returns whether it ended a transaction.
@@ -67,6 +69,7 @@ impl Interpreter {
             Kind::Gtid => {
                 self.tables.clear();
                 self.dropped.clear();
+                self.is_from_queue = false;
                 if event.starts_xa() { self.xa.start() } else { self.xa.abandon() }
             }
             Kind::TableMap => self.map_table(event),
@@ -119,6 +122,7 @@ impl Interpreter {
     fn map_table(&mut self, event: &Event) {
         self.xa.record(event);
         let Some(map) = TableMap::parse(event.body) else { return self.drop_rows(None, Reason::Undecodable) };
+        self.is_from_queue |= map.name.table == checkpoints::TABLE;
         let watch = if self.context.folds_names {
             self.watchlist.get(&map.name.lowercase())
         } else {
@@ -166,6 +170,7 @@ impl Interpreter {
                             keys,
                             mark: self.visibility.latest(),
                             has_new_keys,
+                            is_from_queue: self.is_from_queue,
                         });
                     }
                 }

@@ -21,10 +21,22 @@ const LONGEST_REASON: usize = 200;
 /// By the entries' numbers.
 pub type Rejections = BTreeMap<u64, Rejection>;
 
-pub fn apply(session: &mut Session, entries: &[Arc<Entry>]) -> Result<Rejections> {
+/// Whether the error may come from an administrator who is halfway through changing grants or swapping a table.
+pub fn may_be_maintenance(error: &Error) -> bool {
+    matches!(error.number, Some(1044 | 1142 | 1143 | 1146))
+}
+
+/// `is_worth_retrying` picks the errors that fail the whole batch, instead of rejecting one write.
+pub fn apply(
+    session: &mut Session,
+    entries: &[Arc<Entry>],
+    is_worth_retrying: impl Fn(&Error) -> bool,
+) -> Result<Rejections> {
     Transaction::run(session, |transaction| {
         let lanes = entries.iter().map(|entry| entry.lane).collect();
-        let before = checkpoints::parse(&transaction.execute(&checkpoints::lock(&lanes))?.records);
+        let before = checkpoints::parse(
+            &transaction.execute(&checkpoints::lock(&lanes)).map_err(checkpoints::with_fix)?.records,
+        );
         let (mut rejections, mut doomed, mut fresh) = (Rejections::new(), HashSet::default(), Vec::new());
         for entry in entries {
             let checkpoint = before.get(&entry.lane).ok_or_else(Error::internal)?;
@@ -37,7 +49,7 @@ pub fn apply(session: &mut Session, entries: &[Arc<Entry>]) -> Result<Rejections
         // Nothing can pass a delete, but between two the order of different rows matters only if that fails.
         for run in fresh.chunk_by(|a, b| (a.write.action == Action::Delete) == (b.write.action == Action::Delete)) {
             if run.iter().any(|entry| doomed.contains(&entry.key)) || !apply_together(transaction, run)? {
-                apply_singly(transaction, run, &mut rejections, &mut doomed)?;
+                apply_singly(transaction, run, &is_worth_retrying, &mut rejections, &mut doomed)?;
             }
         }
         let mut after = Checkpoints::new();
@@ -62,6 +74,7 @@ fn reject<'a>(entry: &'a Entry, why: Rejection, rejections: &mut Rejections, doo
 fn apply_singly<'a>(
     transaction: &mut Transaction,
     entries: &[&'a Entry],
+    is_worth_retrying: impl Fn(&Error) -> bool,
     rejections: &mut Rejections,
     doomed: &mut HashSet<&'a Key>,
 ) -> Result<()> {
@@ -70,7 +83,7 @@ fn apply_singly<'a>(
             None => AFTER_REJECTED_INSERT.into(),
             Some(Ok(effect)) if effect.matched > 0 || entry.write.action == Action::Delete => continue,
             Some(Ok(_)) => "the row no longer exists".into(),
-            Some(Err(error)) if error.is_transient() => return Err(error),
+            Some(Err(error)) if is_worth_retrying(&error) => return Err(error),
             Some(Err(error)) => error.to_string().chars().take(LONGEST_REASON).collect(),
         };
         reject(entry, Rejection(why), rejections, doomed);

@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::statements::list;
-use crate::error::{Result, unless_refused};
+use crate::error::{Error, Result, unless_refused};
 use crate::queue::Lane;
 use crate::source::{Record, Session};
 use crate::sql;
 
-const TABLE: &str = "mycache_checkpoints";
+pub const TABLE: &str = "mycache_checkpoints";
 const CREATE: &str = "CREATE TABLE IF NOT EXISTS mycache_checkpoints (writer BIGINT UNSIGNED, slot SMALLINT, \
-    applied BIGINT UNSIGNED NOT NULL DEFAULT 0, rejected LONGBLOB, \
+    applied BIGINT UNSIGNED NOT NULL DEFAULT 0, rejected LONGBLOB, batches BIGINT NOT NULL DEFAULT 0, \
     updated TIMESTAMP NOT NULL DEFAULT CURRENT_TIMESTAMP ON UPDATE CURRENT_TIMESTAMP, \
     PRIMARY KEY (writer, slot)) ENGINE = InnoDB";
 
@@ -48,11 +48,18 @@ pub fn prepare(session: &mut Session) -> Result<Option<String>> {
     }
 }
 
+pub fn with_fix(error: Error) -> Error {
+    let fix = if error.number == Some(1146) { "; MYCACHE.RELOAD creates it again" } else { "" };
+    Error { message: error.message + fix, ..error }
+}
+
 /// Makes sure that the lanes have rows, and locks them. Another node may be applying the same entries.
+///
+/// It changes them too, so that the binlog shows from its start that the transaction is a batch of the queue.
 pub fn lock(lanes: &BTreeSet<Lane>) -> String {
     let rows = list(lanes.iter().map(|lane| format!("({}, {})", lane.writer, lane.slot)));
     format!(
-        "INSERT INTO {TABLE} (writer, slot) VALUES {rows} ON DUPLICATE KEY UPDATE applied = applied; {} FOR UPDATE",
+        "INSERT INTO {TABLE} (writer, slot) VALUES {rows} ON DUPLICATE KEY UPDATE batches = batches + 1; {} FOR UPDATE",
         select(lanes)
     )
 }

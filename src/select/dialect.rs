@@ -1,0 +1,46 @@
+//! Rewrites what the parser does not know of MySQL's syntax, which servers also print in the definitions of views.
+//!
+//! Only the analysis sees the result. So a rewrite has to keep the statement's structure, and not its meaning.
+
+use crate::sql::Token::{self, Symbol, Word};
+
+const MODIFIERS: [&str; 4] = ["SQL_CACHE", "SQL_NO_CACHE", "UNIQUE", "DISTINCTROW"];
+const COMPOUND_UNITS: [&str; 11] = [
+    "YEAR_MONTH",
+    "DAY_HOUR",
+    "DAY_MINUTE",
+    "DAY_SECOND",
+    "DAY_MICROSECOND",
+    "HOUR_MINUTE",
+    "HOUR_SECOND",
+    "HOUR_MICROSECOND",
+    "MINUTE_SECOND",
+    "MINUTE_MICROSECOND",
+    "SECOND_MICROSECOND",
+];
+
+/// What to write in place of the first tokens of `rest`, and how many of them. `has_gap` says that a space follows
+/// the first.
+pub fn rewrite(before: &[Token], rest: &[Token], has_gap: bool) -> Option<(&'static str, usize)> {
+    let follows_type =
+        matches!(before, [.., Symbol(b')')]) || before.last().is_some_and(|last| last.is_any(&["CHAR", "TEXT"]));
+    let ends_type = |token: &Token| *token == Symbol(b')') || token.is_any(&["COLLATE", "BINARY", "PATH"]);
+    Some(match (before, rest) {
+        ([.., Symbol(b'.')], _) => return None,
+        (_, [Symbol(b'!'), next, ..]) if *next != Symbol(b'=') => ("~", 1),
+        (_, [word, next, ..]) if word.is("MOD") && (*next != Symbol(b'(') || has_gap) => ("%", 1),
+        (_, [word, next, ..]) if word.is("SOUNDS") && next.is("LIKE") => ("", 1),
+        (_, [word, Word(_), Symbol(b')'), ..]) if word.is("USING") => (",", 1),
+        (_, [word, Word(_), end, ..]) if word.is("CHARSET") && follows_type && ends_type(end) => ("", 2),
+        (_, [word, set, Word(_), ..]) if word.is("CHARACTER") && set.is("SET") => ("", 3),
+        (_, [word, ..]) if word.is_any(&COMPOUND_UNITS) => ("DAY", 1),
+        (_, [word, ..]) if word.is_any(&MODIFIERS) => ("", 1),
+        // This reads no column.
+        ([.., exists, Symbol(b'('), select], [Symbol(b'*'), from, ..])
+            if exists.is("EXISTS") && select.is("SELECT") && from.is("FROM") =>
+        {
+            ("1", 1)
+        }
+        _ => return None,
+    })
+}
