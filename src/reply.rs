@@ -4,7 +4,6 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::error::Error;
-use crate::host::Encoded;
 use crate::model::{Key, Row, TableDef};
 
 #[derive(Clone)]
@@ -24,7 +23,8 @@ pub enum Reply {
     },
     /// A query's result, as an array of rows.
     Rows(Rc<(Key, Row)>),
-    Encoded(Rc<Encoded>),
+    /// RESP, in the protocol of the client that it is for.
+    Encoded(Rc<[u8]>),
 }
 
 impl Reply {

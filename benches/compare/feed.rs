@@ -7,6 +7,7 @@ use testbed::{Process, wait_until, workspace};
 
 use crate::measure::{Side, Unit, compare, print_figure, print_row, quantile, seconds};
 use crate::stage::{ROWS, Stage};
+use crate::subject::USERS;
 
 pub fn run(stage: &mut Stage) {
     for cached in [ROWS / 10, ROWS] {
@@ -21,7 +22,7 @@ pub fn run(stage: &mut Stage) {
 /// Redis is frozen while every row is updated, so that the follower starts with all of it ahead.
 fn catch_up(stage: &mut Stage, cached: u64) {
     let trial = |_| {
-        stage.cache(cached);
+        stage.cache(USERS, cached);
         stage.rig.redis.signal("STOP");
         let writing = seconds(|| stage.rig.db.run("UPDATE users SET visits = visits + 1"));
         stage.rig.client.send("MYCACHE.SYNC");

@@ -1,15 +1,20 @@
 //! mycache beside the best hand-written alternative, on the same servers, in one run.
 //!
-//! Arguments pick groups; without any, all run. docs/performance.md describes the method.
+//! Arguments pick groups. Without any, the usual ones run, and their chart is drawn. docs/performance.md describes the method.
 
+mod chart;
 mod feed;
 mod hits;
 mod hooks;
 mod measure;
 mod misses;
+mod mixed;
 mod queries;
+mod soak;
 mod stage;
+mod subject;
 mod warming;
+mod wide;
 mod wire;
 mod writes;
 
@@ -20,6 +25,7 @@ type Group = fn(&mut Stage);
 const GROUPS: &[(&str, Group)] = &[
     ("hits", hits::run),
     ("misses", misses::run),
+    ("mixed", mixed::run),
     ("queries", queries::run),
     ("writes", writes::run),
     ("feed", feed::run),
@@ -27,13 +33,17 @@ const GROUPS: &[(&str, Group)] = &[
     ("warming", warming::run),
 ];
 
+/// These take long, and run only when they are named.
+const OTHER_GROUPS: &[(&str, Group)] = &[("wide", wide::run), ("soak", soak::run)];
+
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    let named = |name: &String| GROUPS.iter().chain(OTHER_GROUPS).find(|group| group.0 == name).expect("no such group");
+    let groups: Vec<_> = if wanted.is_empty() { GROUPS.iter().collect() } else { wanted.iter().map(named).collect() };
     let mut stage = Stage::start();
     measure::print_heading();
-    for (name, run) in GROUPS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            run(&mut stage);
-        }
+    groups.iter().for_each(|(_, run)| run(&mut stage));
+    if wanted.is_empty() {
+        std::fs::write(testbed::workspace().join("docs/performance.svg"), chart::svg(&measure::RATIOS.lock())).unwrap();
     }
 }

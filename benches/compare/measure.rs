@@ -3,7 +3,12 @@
 use std::sync::Barrier;
 use std::time::Instant;
 
+use parking_lot::Mutex;
+
 const TRIALS: usize = 5;
+
+/// Every ratio that has been printed.
+pub static RATIOS: Mutex<Vec<(String, f64)>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Side {
@@ -15,14 +20,18 @@ pub enum Side {
 pub enum Unit {
     /// More is better.
     PerSecond(&'static str),
-    /// Less is better.
+    /// Of these, less is better.
     Microseconds,
+    Bytes,
+    PerThousand,
 }
 
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
             Self::PerSecond(what) => format!("{value:.0} {what}/s"),
+            Self::Bytes => format!("{value:.0} B"),
+            Self::PerThousand => format!("{value:.1} per 1,000 calls"),
             Self::Microseconds => format!("{value:.precision$} µs", precision = if value < 10.0 { 2 } else { 0 }),
         }
     }
@@ -38,12 +47,25 @@ pub fn quantile(mut values: Vec<f64>, share: f64) -> f64 {
 }
 
 pub fn compare(path: &str, peer: &str, unit: Unit, mut trial: impl FnMut(Side) -> f64) {
-    let (ours, theirs): (Vec<f64>, Vec<f64>) = (0..TRIALS).map(|_| (trial(Side::Mycache), trial(Side::Peer))).unzip();
-    print_row(path, peer, unit, quantile(ours, 0.5), quantile(theirs, 0.5));
+    compare_several([(path, unit)], peer, |side| [trial(side)]);
+}
+
+/// For a trial that gives several figures.
+pub fn compare_several<const N: usize>(
+    figures: [(&str, Unit); N],
+    peer: &str,
+    mut trial: impl FnMut(Side) -> [f64; N],
+) {
+    let trials: Vec<_> = (0..TRIALS).map(|_| [trial(Side::Mycache), trial(Side::Peer)]).collect();
+    for (index, (path, unit)) in figures.into_iter().enumerate() {
+        let [ours, theirs] = [0, 1].map(|side| quantile(trials.iter().map(|own| own[side][index]).collect(), 0.5));
+        print_row(path, peer, unit, ours, theirs);
+    }
 }
 
 pub fn print_row(path: &str, peer: &str, unit: Unit, ours: f64, theirs: f64) {
-    let ratio = if matches!(unit, Unit::Microseconds) { theirs / ours } else { ours / theirs };
+    let ratio = if matches!(unit, Unit::PerSecond(_)) { ours / theirs } else { theirs / ours };
+    RATIOS.lock().push((path.into(), ratio));
     println!("| {path} | {peer} | {} | {} | {ratio:.2}x |", unit.show(ours), unit.show(theirs));
 }
 

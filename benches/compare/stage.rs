@@ -1,7 +1,8 @@
 //! The servers and the table that every group uses.
 
-use testbed::{Rig, Setup};
+use testbed::{Certificates, Database, Rig, Setup};
 
+use crate::subject::{Application, Subject};
 use crate::wire::Wire;
 
 pub const ROWS: u64 = 1_000_000;
@@ -16,16 +17,37 @@ const TABLE: &str = "CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(40), e
 
 pub struct Stage {
     pub rig: Rig,
+    /// Where both sides reach MySQL.
+    mysql_port: u16,
+    _certificates: Certificates,
 }
 
 impl Stage {
     pub fn start() -> Self {
         let sql = format!("SET sql_log_bin = 0; {}; {TABLE}; SET sql_log_bin = 1", Rig::rows_up_to(ROWS));
-        let options = ["--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M"];
-        let mut rig = Setup { sql: &sql, mysqld: Some(&options), ..Setup::default() }.start();
+        let certificates = Certificates::make();
+        let own = ["--innodb-buffer-pool-size=2G", "--innodb-log-file-size=512M", "--max-connections=500"];
+        let tls = certificates.mysqld_options();
+        let options: Vec<&str> = own.into_iter().chain(tls.iter().map(String::as_str)).collect();
+        let mut rig =
+            Setup { sql: &sql, mysqld: Some(&options), config: "mycache.verify-rate 100", ..Setup::default() }.start();
         let (server, redis) = (rig.db.value("SELECT @@version").unwrap(), rig.client.info("server", "redis_version"));
         println!("{server}, Redis {redis}, {} cores\n", std::thread::available_parallelism().unwrap());
-        Self { rig }
+        Self { mysql_port: rig.server().port, rig, _certificates: certificates }
+    }
+
+    pub fn applications(&self, count: usize, subject: Subject, rows_per_call: usize) -> Vec<Application> {
+        let connect = || Database::try_connect(self.mysql_port, Some("app")).unwrap().0;
+        (0..count).map(|_| Application::new(self.wire(), connect(), subject, rows_per_call)).collect()
+    }
+
+    pub fn reach_mysql_at(&mut self, port: u16, tls: &str) {
+        self.mysql_port = port;
+        self.rig.client.run(&format!("CONFIG SET mycache.url {} mycache.tls {tls}", Rig::url_of(port)));
+    }
+
+    pub fn used_memory(&mut self) -> f64 {
+        self.rig.client.info("memory", "used_memory").parse().unwrap()
     }
 
     pub fn wire(&self) -> Wire {
@@ -46,15 +68,16 @@ impl Stage {
         }
     }
 
-    /// Leaves exactly the first `rows` rows cached.
-    pub fn cache(&mut self, rows: u64) {
+    /// Leaves exactly the first `rows` rows cached. Gives the memory that Redis then uses.
+    pub fn cache(&mut self, subject: Subject, rows: u64) -> f64 {
         self.empty();
         let mut wire = self.wire();
-        for first in (1..=rows).step_by(1000) {
-            wire.push(&mget((first..first + 1000).take_while(|&id| id <= rows)));
+        for rows in (1..=rows).collect::<Vec<_>>().chunks(if subject.rows < 10_000 { 10 } else { 1000 }) {
+            wire.push(&subject.call("MYCACHE.MGET", rows, &[]));
             wire.exchange(1);
         }
         assert_eq!(self.rig.client.entries(), rows as i64);
+        self.used_memory()
     }
 
     /// The CPU seconds that Redis has used.
@@ -64,8 +87,4 @@ impl Stage {
             .map(|name| self.rig.client.info("cpu", name).parse::<f64>().unwrap())
             .sum()
     }
-}
-
-pub fn mget(ids: impl Iterator<Item = u64>) -> Vec<String> {
-    ["MYCACHE.MGET".to_owned(), "users".to_owned()].into_iter().chain(ids.map(|id| id.to_string())).collect()
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use mysql::prelude::Queryable;
 
 use crate::measure::{Side, Unit, compare, print_figure, quantile, seconds};
-use crate::misses::push_store;
 use crate::stage::{ROWS, Stage};
+use crate::subject::{USERS, push_store};
 
 const RANGE: u64 = 1000;
 
@@ -14,13 +14,13 @@ pub fn run(stage: &mut Stage) {
     let (mut delays, mut script) = (Vec::new(), stage.rig.server().connect().0);
     let mut wire = stage.wire();
     compare("Warming 1,000,000 rows", "a pipelined script", Unit::PerSecond("rows"), |side| {
-        stage.cache(1);
+        stage.cache(USERS, 1);
         let elapsed = seconds(|| match side {
             Side::Mycache => delays.extend(warm_while_reading(stage, ROWS)),
             Side::Peer => (0..ROWS).step_by(RANGE as usize).for_each(|after| {
                 let rows =
                     script.exec_iter("SELECT * FROM users WHERE id > ? ORDER BY id LIMIT ?", (after, RANGE)).unwrap();
-                rows.for_each(|row| push_store(&mut wire, row.unwrap()));
+                rows.for_each(|row| push_store(&mut wire, &USERS, row.unwrap()));
                 wire.exchange(2 * RANGE as usize);
             }),
         });
@@ -29,7 +29,7 @@ pub fn run(stage: &mut Stage) {
     });
     print_figure("Hit p99 while warming", &format!("{:.0} µs", quantile(delays, 0.99) * 1e6));
     for rows in [ROWS / 10, ROWS] {
-        stage.cache(1);
+        stage.cache(USERS, 1);
         warm_while_reading(stage, rows);
         // What is left once the hashes are gone is the module's, and Redis's own.
         stage.rig.client.run("FLUSHALL SYNC");

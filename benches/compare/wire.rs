@@ -40,6 +40,7 @@ impl Wire {
                 [b'-', _] => panic!("{}", String::from_utf8_lossy(&self.line)),
                 [_, b'-'] => {}
                 [b'*', _] => replies += length(),
+                [b'%', _] => replies += 2 * length(),
                 [b'$', _] => {
                     strings += 1;
                     self.skip(length() + 2);

@@ -43,9 +43,10 @@ impl Cache {
         id: TableId,
         key: &[u8],
         tolerance: Tolerance,
+        now: Tick,
         mut read: impl FnMut(&[u8]) -> Option<(Stamp, E)>,
     ) -> Found<E> {
-        let (now, floor) = (self.clock.now(), self.slot_floor(key));
+        let floor = self.slot_floor(key);
         let (Some(table), rules) = (self.tables.get_mut(&id), &self.rules) else { return Found::Unknown };
         let bound = match tolerance {
             Tolerance::Bound => rules.max_stale,

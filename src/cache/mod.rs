@@ -43,7 +43,7 @@ pub use self::fills::Ticket;
 pub use self::legacy::Legacy;
 pub use self::lookups::{Found, Tolerance};
 use self::notices::Notice;
-pub use self::spelling::fingerprint;
+pub use self::spelling::identity;
 pub use self::stats::{Count, Reason, Stats};
 pub use self::store::{Removal, Store};
 pub use self::table::Table;

@@ -130,7 +130,7 @@ impl World {
     }
 
     fn find(&mut self, key: &[u8]) -> Found<u32> {
-        self.cache.find(self.table, key, Tolerance::Bound, |key| self.store.entries.get(key).copied())
+        self.cache.find(self.table, key, Tolerance::Bound, self.cache.now(), |key| self.store.entries.get(key).copied())
     }
 
     fn check(&self, row: usize, oldest: u32, got: Option<u32>) {

@@ -12,7 +12,6 @@ const IDLE_TICK: Duration = Duration::from_millis(100);
 /// How long one turn of background work may keep the main thread from its clients.
 pub(super) const TURN: Duration = Duration::from_millis(1);
 const RESULTS_CHECKED_PER_TIDY: usize = 200;
-const MEMOS_AGED_PER_TIDY: usize = 100;
 
 impl Engine {
     /// Handles what the background threads have sent, then starts what can be started.
@@ -111,7 +110,7 @@ impl Engine {
             }
             self.check_health();
             self.list_writers();
-            Memos::age(MEMOS_AGED_PER_TIDY);
+            Memos::age(self.tidied);
         }
     }
 }

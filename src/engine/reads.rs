@@ -44,6 +44,8 @@ struct Reader<'a> {
     user: &'a User,
     client: Option<&'a Client>,
     tolerance: Tolerance,
+    /// When the call arrived, if it is still running, and otherwise the present.
+    now: Tick,
 }
 
 impl Request {
@@ -52,7 +54,9 @@ impl Request {
             return Ok(None);
         }
         let form = reader.client.and_then(|client| self.view.form(client));
-        match cache.find(self.table, key, reader.tolerance, |key| keyspace.read(&self.def, key, form)) {
+        match cache
+            .find(self.table, key, reader.tolerance, reader.now, |key| keyspace.read(&self.def, key, form, reader.now))
+        {
             Found::Unknown => Ok(None),
             Found::Absent => Ok(Some(self.view.of_absence(key))),
             Found::Row { entry, stamp, own_key } => {
@@ -62,8 +66,8 @@ impl Request {
                     Entry::Row(row) => Rc::new((own_key.unwrap_or_else(|| key.clone()), row)),
                 };
                 let reply = self.view.of_row(&self.def, row.clone());
-                if let Some((client, form)) = reader.client.zip(form) {
-                    Memos::offer(client, &row.0, form, stamp, row.1.size(), &reply);
+                if let Some(form) = form {
+                    Memos::offer(&row.0, form, stamp, row.1.size(), &reply, || keyspace.time_to_live(&row.0));
                 }
                 Ok(Some(reply))
             }
@@ -96,9 +100,10 @@ impl Read {
 impl Engine {
     pub fn read(&mut self, call: &Call, mut request: Request, keys: &[Key]) -> Result<Reply, Halt> {
         request.wants_fresh |= self.cache.table(request.table).is_some_and(|table| table.is_bypassed);
-        keys.iter().try_for_each(|key| call.authorize(key, Permission::Read))?;
+        call.user.check_all(keys, Permission::Read, call.client)?;
         let keyspace = self.keyspace(Some(call));
-        let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound };
+        let now = if call.client.is_some() { call.arrived } else { self.cache.now() };
+        let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound, now };
         let (mut slots, mut missing) = (Vec::new(), 0);
         for key in keys {
             let queued = self.queued_row(call, request.table, &request.def, key, request.wants_fresh)?;
@@ -226,7 +231,7 @@ impl Engine {
         let call = self.calls.get_mut(id)?;
         let (read, reader) = (
             call.read.as_mut().filter(|read| !matches!(read.request.view, View::ForWrite))?,
-            Reader { user: &call.user, client: None, tolerance: Tolerance::Outage },
+            Reader { user: &call.user, client: None, tolerance: Tolerance::Outage, now: self.cache.now() },
         );
         for (slot, key) in read.missing_keys().map(|(slot, key)| (slot, key.clone())).collect::<Vec<_>>() {
             let reply = read.request.look_up(&mut self.cache, &keyspace, &reader, &key).ok()??;

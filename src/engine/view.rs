@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::host::{Client, Form};
+use crate::host::{Client, Form, Protocol};
 use crate::model::{Key, Row, TableDef, json, result_set};
 use crate::reply::Reply;
 
@@ -38,7 +38,9 @@ impl View {
     /// The form under which a whole row's reply can be kept for the next caller.
     pub(super) fn form(&self, client: &Client) -> Option<Form> {
         match self {
-            Self::Pairs(None) | Self::Rows => Some(if client.speaks_resp3() { Form::Resp3 } else { Form::Resp2 }),
+            Self::Pairs(None) | Self::Rows => {
+                Some(if client.protocol() == Protocol::Resp3 { Form::Resp3 } else { Form::Resp2 })
+            }
             Self::Json(None) | Self::JsonRows => Some(Form::Json),
             _ => None,
         }

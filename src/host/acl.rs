@@ -33,30 +33,34 @@ impl User {
         })
     }
 
-    /// A refusal goes to `ACL LOG` if the user's command is still running in `client`.
     pub fn check(&self, key: &[u8], permission: Permission, client: Option<&Client>) -> Result<()> {
-        let refusal = || Code::NoPerm.because(format!("this user has no permissions to access the {} key", shown(key)));
-        let name = self.0.as_ref().ok_or_else(refusal)?;
+        self.check_all(&[key], permission, client)
+    }
+
+    /// A refusal goes to `ACL LOG` if the user's command is still running in `client`.
+    pub fn check_all(&self, keys: &[impl AsRef<[u8]>], permission: Permission, client: Option<&Client>) -> Result<()> {
         let flags = match permission {
             Permission::Read => raw::REDISMODULE_CMD_KEY_ACCESS,
             Permission::Update => raw::REDISMODULE_CMD_KEY_UPDATE,
             Permission::Delete => raw::REDISMODULE_CMD_KEY_DELETE,
         };
-        let key = Str::new(key);
         // SAFETY: the user handle is checked for null and freed before anything else can change the ACL.
-        let is_allowed = unsafe {
-            let user = api!(RedisModule_GetModuleUserFromUserName(name.raw()));
-            if user.is_null() {
-                return Err(refusal());
-            }
-            let is_allowed = api!(RedisModule_ACLCheckKeyPermissions(user, key.raw(), flags as c_int)) == OK;
-            if let Some(client) = client.filter(|_| !is_allowed) {
+        let refused = unsafe {
+            let user = self.0.as_ref().map(|name| api!(RedisModule_GetModuleUserFromUserName(name.raw())));
+            let user = user.filter(|user| !user.is_null());
+            let is_allowed = |user, key: &[u8]| {
+                api!(RedisModule_ACLCheckKeyPermissions(user, Str::new(key).raw(), flags as c_int)) == OK
+            };
+            let refused = keys.iter().map(AsRef::as_ref).find(|key| !user.is_some_and(|user| is_allowed(user, key)));
+            if let Some(((user, client), key)) = user.zip(client).zip(refused) {
                 let reason = raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY;
-                api!(RedisModule_ACLAddLogEntry(client.raw(), user, key.raw(), reason));
+                api!(RedisModule_ACLAddLogEntry(client.raw(), user, Str::new(key).raw(), reason));
             }
-            api!(RedisModule_FreeModuleUser(user));
-            is_allowed
+            user.into_iter().for_each(|user| api!(RedisModule_FreeModuleUser(user)));
+            refused
         };
-        if is_allowed { Ok(()) } else { Err(refusal()) }
+        refused.map_or(Ok(()), |key| {
+            Err(Code::NoPerm.because(format!("this user has no permissions to access the {} key", shown(key))))
+        })
     }
 }

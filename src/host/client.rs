@@ -7,7 +7,7 @@ use std::time::Duration;
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
 use super::tracking::Hold;
-use super::{OK, Server, User, output};
+use super::{OK, Protocol, Server, User, output};
 use crate::error::{Code, Error};
 use crate::reply::Reply;
 
@@ -53,8 +53,8 @@ impl Client {
         description.split(' ').any(|field| field.strip_prefix("flags=").is_some_and(|flags| flags.contains('r')))
     }
 
-    pub fn speaks_resp3(&self) -> bool {
-        self.flags.has(raw::REDISMODULE_CTX_FLAGS_RESP3)
+    pub fn protocol(&self) -> Protocol {
+        if self.flags.has(raw::REDISMODULE_CTX_FLAGS_RESP3) { Protocol::Resp3 } else { Protocol::Resp2 }
     }
 
     pub(super) fn is_script(&self) -> bool {
@@ -74,7 +74,7 @@ impl Client {
         // SAFETY: blocking is allowed, and the callbacks match the data that `Blocked` passes.
         let handle =
             unsafe { api!(RedisModule_BlockClient(self.ctx, Some(on_reply), Some(on_unblock), Some(on_free), 0)) };
-        Blocked { handle, reply: None, hold: self.hold.take() }
+        Blocked { handle, reply: None, protocol: self.protocol(), hold: self.hold.take() }
     }
 }
 
@@ -82,11 +82,12 @@ impl Client {
 pub struct Blocked {
     handle: *mut RedisModuleBlockedClient,
     reply: Option<Reply>,
+    protocol: Protocol,
     hold: Option<Hold>,
 }
 
 /// What Redis carries from `Blocked` to the callbacks.
-type Parcel = (Reply, Option<Hold>);
+type Parcel = (Reply, Protocol, Option<Hold>);
 
 impl Blocked {
     pub fn answer(mut self, reply: Reply) {
@@ -96,8 +97,11 @@ impl Blocked {
 
 impl Drop for Blocked {
     fn drop(&mut self) {
-        let reply: Box<Parcel> =
-            Box::new((self.reply.take().unwrap_or_else(|| Reply::Error(Error::internal())), self.hold.take()));
+        let reply: Box<Parcel> = Box::new((
+            self.reply.take().unwrap_or_else(|| Reply::Error(Error::internal())),
+            self.protocol,
+            self.hold.take(),
+        ));
         // SAFETY: the handle is valid until this call, and `on_free` takes the box back.
         unsafe { api!(RedisModule_UnblockClient(self.handle, Box::into_raw(reply).cast())) };
     }
@@ -106,7 +110,8 @@ impl Drop for Blocked {
 extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
     // SAFETY: the private data is the `Parcel` that `Blocked` boxed.
     crate::contain(|| unsafe {
-        output::send(ctx, &(*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Parcel>()).0)
+        let (reply, protocol, _) = &*api!(RedisModule_GetBlockedClientPrivateData(ctx)).cast::<Parcel>();
+        output::send(ctx, reply, *protocol);
     });
     OK
 }
@@ -115,7 +120,7 @@ extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString,
 extern "C" fn on_unblock(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
     let reply = Reply::Error(Code::MysqlTimeout.because("the client was unblocked before MySQL answered"));
     // SAFETY: this is a reply callback's context.
-    crate::contain(|| unsafe { output::send(ctx, &reply) });
+    crate::contain(|| unsafe { output::send(ctx, &reply, Protocol::Resp2) });
     OK
 }
 

@@ -6,7 +6,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleStr
 use smallvec::SmallVec;
 
 use super::string::{bytes, c_line};
-use super::{Client, Command, ERR, Memos, OK, Server, ServerEvent, config, events, logger, memo, output, server};
+use super::{Client, Command, ERR, Memos, OK, Server, ServerEvent, config, events, logger, output, raw_reply, server};
 use crate::Mycache;
 use crate::error::Error;
 use crate::reply::Reply;
@@ -78,7 +78,7 @@ unsafe fn load<M: Module>(ctx: *mut RedisModuleCtx, arguments: &[&[u8]]) -> Resu
         let settings = config::register::<M>(ctx, &Settings::from_load_arguments(arguments)?);
         let settings = settings.ok_or("a setting was refused")?;
         let is_registered = M::commands().all(|command| command.register(ctx, Some(on_command::<M>)))
-            && memo::ENCODE.register(ctx, Some(on_encode))
+            && raw_reply::MAKE_CARRIER.register(ctx, Some(on_make_carrier))
             && api!(RedisModule_RegisterInfoFunc(ctx, Some(on_info::<M>))) == OK;
         if !is_registered {
             return Err("Redis refused to register a command".into());
@@ -105,17 +105,18 @@ extern "C" fn on_command<M: Module>(
 ) -> c_int {
     // SAFETY: Redis passes a command's context and arguments, which live until this returns.
     crate::contain(|| unsafe {
-        let reply = crate::contain(|| M::run(&Client::new(ctx), &arguments(strings, count)));
+        let client = Client::new(ctx);
+        let reply = crate::contain(|| M::run(&client, &arguments(strings, count)));
         if let Some(reply) = reply.unwrap_or_else(|| Some(Reply::Error(Error::internal()))) {
-            output::send(ctx, &reply);
+            output::send(ctx, &reply, client.protocol());
         }
     });
     OK
 }
 
-extern "C" fn on_encode(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
+extern "C" fn on_make_carrier(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
     // SAFETY: Redis passes a command's context.
-    crate::contain(|| unsafe { output::send(ctx, &memo::encode_command()) });
+    crate::contain(|| unsafe { raw_reply::make_carrier(ctx) });
     OK
 }
 

@@ -70,8 +70,12 @@ pub(super) unsafe fn subscribe<M: Module>(ctx: *mut RedisModuleCtx) {
         raw::REDISMODULE_EVENT_SWAPDB,
         raw::REDISMODULE_EVENT_CONFIG,
     ];
-    // These two classes cover every way that a key can come to hold a different hash.
-    let classes = raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_HASH;
+    // A key that a list or set is stored over goes unreported, until its memo next opens it.
+    let classes = raw::REDISMODULE_NOTIFY_GENERIC
+        | raw::REDISMODULE_NOTIFY_HASH
+        | raw::REDISMODULE_NOTIFY_STRING
+        | raw::REDISMODULE_NOTIFY_EXPIRED
+        | raw::REDISMODULE_NOTIFY_EVICTED;
     // SAFETY: guaranteed by the caller. These calls fail only for events that the server does not know.
     unsafe {
         for id in events {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::server::context;
 use super::string::{Str, bytes};
 use super::{Form, Memos, OK, Server, Tracked, dump, tracking};
-use crate::cache::{Removal, Stamp, Store};
+use crate::cache::{Removal, Stamp, Store, Tick};
 use crate::model::{Key, Row, STAMP_FIELD, TableDef, slot};
 use crate::reply::Reply;
 
@@ -125,17 +125,20 @@ impl Keyspace {
     }
 
     /// The entry at `key`: ready to send if it has been encoded in `form` before, and otherwise as a row.
-    pub fn read(&self, def: &TableDef, key: &[u8], form: Option<Form>) -> Option<(Stamp, Entry)> {
+    pub fn read(&self, def: &TableDef, key: &[u8], form: Option<Form>, now: Tick) -> Option<(Stamp, Entry)> {
         if !self.reaches(key) {
             return None;
         }
-        // Opened even when the reply is ready, so that expiry and eviction see the access.
-        let hash =
-            Open::new(&Str::new(key), raw::REDISMODULE_READ).filter(|key| key.is(raw::REDISMODULE_KEYTYPE_HASH))?;
-        if let Some((stamp, reply)) = form.and_then(|form| Memos::get(key, form)) {
-            return Some((stamp, Entry::Ready(reply)));
+        let open =
+            || Open::new(&Str::new(key), raw::REDISMODULE_READ).filter(|key| key.is(raw::REDISMODULE_KEYTYPE_HASH));
+        match form.and_then(|form| Memos::get(key, form, now)) {
+            Some(memo) if memo.must_open && open().is_none() => {
+                Memos::forget(key);
+                None
+            }
+            Some(memo) => Some((memo.stamp, Entry::Ready(memo.reply))),
+            None => open()?.row(def).map(|(stamp, row)| (stamp, Entry::Row(row))),
         }
-        hash.row(def).map(|(stamp, row)| (stamp, Entry::Row(row)))
     }
 
     /// The entry, without counting as an access.
@@ -245,6 +248,7 @@ impl Store for Keyspace {
     }
 
     fn touch(&mut self, key: &[u8]) {
+        Memos::forget(key);
         if Tracked::contains(key) {
             tracking::signal(&Str::new(key));
         }

@@ -1,154 +1,137 @@
 //! Ready-encoded replies for the hottest rows. Sending one costs less than `HGETALL`.
 //!
-//! A memo stands for the hash as it was, so every keyspace event on its key drops it. Its stamp is checked like the
-//! hash's own.
+//! A memo stands for the hash as it was, so every keyspace event on its key drops it, and it ends with the key's
+//! expiry. Its stamp is checked like the hash's own. The key itself is opened only now and then, so that eviction
+//! still sees it being used.
 
 use std::rc::Rc;
+use std::time::Duration;
 
-use lru::LruCache;
-use redis_module::raw::{self, RedisModuleCallReply};
-use strum::EnumCount;
+use foldhash::HashMap;
+use strum::IntoEnumIterator;
 
-use super::server::context;
-use super::{Argument, Client, Command, Gil, Routing};
-use crate::cache::{Stamp, fingerprint};
-use crate::error::Code;
+use super::Gil;
+use super::output::{self, Protocol};
+use crate::cache::{Stamp, Tick, identity};
 use crate::reply::Reply;
 
 const MOST_BYTES: usize = 16 << 20;
 const LARGEST_ROW: usize = 16 << 10;
-/// Redis's reply object, and the bookkeeping here.
-const OVERHEAD: usize = 256;
-const FILTER_SLOTS: usize = 1 << 14;
+const OVERHEAD: usize = 128;
+const FILTER_SLOTS: usize = 1 << 16;
+/// The key is opened at one hit in this many, and at the first after this long. LRU counts whole seconds.
+const HITS_PER_OPENING: u8 = 16;
+const OPENING_PACE: Duration = Duration::from_millis(500);
+/// A memo that has not been used for this long is dropped.
+const IDLE_LIFE: Duration = Duration::from_secs(5);
 
 static MEMOS: Gil<Memos> = Gil::empty();
-static TO_ENCODE: Gil<Reply> = Gil::empty();
 
-/// Redis hands out encoded replies only as the result of a command, so the module calls this one.
-pub(super) const ENCODE: Command = Command {
-    name: "mycache._encode",
-    summary: "Internal: encodes a hot row's reply",
-    complexity: "O(1)",
-    flags: "readonly no-monitor no-slowlog deny-script",
-    categories: "",
-    tips: "",
-    arity: 1,
-    routing: Routing::None,
-    arguments: &[] as &[Argument],
-};
-
-pub(super) fn encode_command() -> Reply {
-    TO_ENCODE.replace(None).unwrap_or_else(|| Reply::Error(Code::Err.because("this command is internal to mycache")))
-}
-
-#[derive(Clone, Copy, strum::EnumCount)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::EnumIter)]
 pub enum Form {
     Resp2,
     Resp3,
     Json,
 }
 
-pub struct Encoded(*mut RedisModuleCallReply);
-
-impl Encoded {
-    fn new(reply: &Reply, form: Form) -> Option<(Self, usize)> {
-        TO_ENCODE.replace(Some(reply.clone()));
-        let format = if matches!(form, Form::Resp3) { c"3" } else { c"" };
-        let mut length = 0;
-        // SAFETY: the format takes no arguments. The reply refers to the context, which is never freed.
-        unsafe {
-            let encoded = api!(RedisModule_Call(context(), c"mycache._encode".as_ptr(), format.as_ptr()));
-            let was_taken = TO_ENCODE.replace(None).is_none();
-            let encoded = (!encoded.is_null()).then(|| Self(encoded)).filter(|_| was_taken)?;
-            api!(RedisModule_CallReplyProto(encoded.0, &mut length));
-            Some((encoded, length))
-        }
-    }
-
-    pub(super) fn raw(&self) -> *mut raw::RedisModuleCallReply {
-        self.0
-    }
-}
-
-impl Drop for Encoded {
-    fn drop(&mut self) {
-        // SAFETY: the reply is ours.
-        unsafe { api!(RedisModule_FreeCallReply(self.0)) }
-    }
-}
-
 struct Memo {
+    resp: Rc<[u8]>,
     stamp: Stamp,
-    forms: [Option<Rc<Encoded>>; Form::COUNT],
-    bytes: usize,
-    is_used: bool,
+    expiry: Tick,
+    opened: Tick,
+    hits: u8,
+}
+
+pub(super) struct Recalled {
+    pub stamp: Stamp,
+    pub reply: Reply,
+    pub must_open: bool,
 }
 
 pub struct Memos {
-    memos: LruCache<Box<[u8]>, Memo>,
+    memos: HashMap<(u128, Form), Memo>,
     bytes: usize,
     /// Keys that were hit lately, with how often. Only repeated hits earn a memo, so a scan does not churn them.
-    recent: Vec<(u16, u8)>,
+    recent: Vec<(u8, u8)>,
+    aged: Tick,
 }
 
 impl Memos {
     pub fn reset() {
-        MEMOS.replace(Some(Self { memos: LruCache::unbounded(), bytes: 0, recent: vec![(0, 0); FILTER_SLOTS] }));
+        MEMOS.replace(Some(Self {
+            memos: HashMap::default(),
+            bytes: 0,
+            recent: vec![(0, 0); FILTER_SLOTS],
+            aged: Tick::now(),
+        }));
     }
 
-    pub(super) fn get(key: &[u8], form: Form) -> Option<(Stamp, Reply)> {
+    pub(super) fn get(key: &[u8], form: Form, now: Tick) -> Option<Recalled> {
         MEMOS.with(|all| {
-            let memo = all.memos.get_mut(key)?;
-            memo.is_used = true;
-            Some((memo.stamp, Reply::Encoded(memo.forms[form as usize].clone()?)))
+            let memo = all.memos.get_mut(&(identity(key), form)).filter(|memo| now < memo.expiry)?;
+            memo.hits += 1;
+            let must_open = memo.hits == HITS_PER_OPENING || now.since(memo.opened) > OPENING_PACE;
+            if must_open {
+                (memo.hits, memo.opened) = (0, now);
+            }
+            Some(Recalled { stamp: memo.stamp, reply: Reply::Encoded(memo.resp.clone()), must_open })
         })?
     }
 
-    /// Reports a hit that had no memo, with the reply that it got.
-    pub fn offer(client: &Client, key: &[u8], form: Form, stamp: Stamp, row_bytes: usize, reply: &Reply) {
-        if row_bytes > LARGEST_ROW || !client.may_block() || MEMOS.with(|all| all.is_hot(key)) != Some(true) {
+    /// Reports a hit that had no memo, with the reply that it got. `time_to_live` is asked for the key's milliseconds.
+    pub fn offer(
+        key: &[u8],
+        form: Form,
+        stamp: Stamp,
+        row_bytes: usize,
+        reply: &Reply,
+        time_to_live: impl FnOnce() -> Option<i64>,
+    ) {
+        let name = identity(key);
+        if row_bytes > LARGEST_ROW || MEMOS.with(|all| all.bytes < MOST_BYTES && all.is_hot(name)) != Some(true) {
             return;
         }
-        let Some((encoded, length)) = Encoded::new(reply, form) else { return };
+        let (opened, Some(left)) = (Tick::now(), time_to_live()) else { return };
+        // The key's expiry counts whole milliseconds.
+        let expiry =
+            u64::try_from(left).map_or(Tick::NEVER, |left| opened.after(Duration::from_millis(left.saturating_sub(1))));
+        let resp: Rc<[u8]> =
+            output::encode(reply, if form == Form::Resp3 { Protocol::Resp3 } else { Protocol::Resp2 }).into();
         MEMOS.with(|all| {
-            let empty = || Memo { stamp, forms: Default::default(), bytes: 0, is_used: true };
-            let memo = all.memos.get_or_insert_mut(key.into(), empty);
-            memo.forms[form as usize] = Some(Rc::new(encoded));
-            memo.bytes += length + key.len() + OVERHEAD;
-            all.bytes += length + key.len() + OVERHEAD;
-            while all.bytes > MOST_BYTES {
-                all.drop_oldest();
-            }
+            all.bytes += resp.len() + OVERHEAD;
+            let replaced = all.memos.insert((name, form), Memo { resp, stamp, expiry, opened, hits: 0 });
+            all.bytes -= replaced.map_or(0, |memo| memo.resp.len() + OVERHEAD);
         });
     }
 
-    fn is_hot(&mut self, key: &[u8]) -> bool {
-        let print = fingerprint(key);
-        let (tag, hits) = &mut self.recent[print as usize % FILTER_SLOTS];
-        let own_tag = (print >> 48) as u16;
+    fn is_hot(&mut self, name: u128) -> bool {
+        let ((tag, hits), own_tag) = (&mut self.recent[name as usize % FILTER_SLOTS], (name >> 120) as u8);
         (*tag, *hits) = (own_tag, if *tag == own_tag { (*hits + 1) % 3 } else { 0 });
         *hits == 2
     }
 
     pub(super) fn forget(key: &[u8]) {
-        MEMOS.with(|all| all.bytes -= all.memos.pop(key).map_or(0, |memo| memo.bytes));
-    }
-
-    /// Drops some of the memos that have not been used since they were last looked at here.
-    pub fn age(count: usize) {
         MEMOS.with(|all| {
-            for _ in 0..count.min(all.memos.len()) {
-                let Some((key, memo)) = all.memos.pop_lru() else { break };
-                if memo.is_used {
-                    all.memos.put(key, Memo { is_used: false, ..memo });
-                } else {
-                    all.bytes -= memo.bytes;
-                }
-            }
+            let Some(name) = (!all.memos.is_empty()).then(|| identity(key)) else { return };
+            let forgotten = Form::iter().filter_map(|form| all.memos.remove(&(name, form)));
+            all.bytes -= forgotten.map(|memo| memo.resp.len() + OVERHEAD).sum::<usize>();
         });
     }
 
-    fn drop_oldest(&mut self) {
-        self.bytes -= self.memos.pop_lru().map_or(self.bytes, |(_, memo)| memo.bytes);
+    /// Drops the memos that are no longer used, a few at a time.
+    pub fn age(now: Tick) {
+        const MOST_AT_ONCE: usize = 4096;
+        MEMOS.with(|all| {
+            if now.since(all.aged) < IDLE_LIFE / 5 {
+                return;
+            }
+            let idle = all.memos.extract_if(|_, memo| now.since(memo.opened) > IDLE_LIFE).take(MOST_AT_ONCE);
+            let (count, bytes) = idle.fold((0, 0), |sum, (_, memo)| (sum.0 + 1, sum.1 + memo.resp.len() + OVERHEAD));
+            all.bytes -= bytes;
+            if count < MOST_AT_ONCE {
+                all.aged = now;
+                all.memos.shrink_to(4 * all.memos.len());
+            }
+        });
     }
 }

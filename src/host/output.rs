@@ -1,58 +1,142 @@
 //! Writes a reply to a client, in the protocol that the client speaks.
 
-use std::ffi::c_long;
-
 use redis_module::raw::RedisModuleCtx;
 
 use super::string::c_line;
-use crate::error::Code;
+use super::{Gil, raw_reply};
+use crate::error::{Code, one_line};
 use crate::model::result_set;
 use crate::reply::Reply;
 
+/// A string this long goes to Redis as it is, which saves two copies.
+const LONG_STRING: usize = 2048;
+const MOST_BUFFERED: usize = 16 << 10;
+
+static BUFFER: Gil<Vec<u8>> = Gil::empty();
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Resp2,
+    Resp3,
+}
+
+struct Encoder {
+    resp: Vec<u8>,
+    protocol: Protocol,
+    /// If set, the context of a running command or reply callback, to which the bytes go as they add up.
+    ctx: Option<*mut RedisModuleCtx>,
+}
+
+pub(super) fn encode(reply: &Reply, protocol: Protocol) -> Vec<u8> {
+    let mut encoder = Encoder { resp: Vec::with_capacity(512), protocol, ctx: None };
+    encoder.push(reply);
+    encoder.resp
+}
+
 /// # Safety
 /// `ctx` is the context of a running command or reply callback.
-pub unsafe fn send(ctx: *mut RedisModuleCtx, reply: &Reply) {
-    // SAFETY: guaranteed by the caller. Redis copies what it is given, and each length is followed by that many items.
+pub unsafe fn send(ctx: *mut RedisModuleCtx, reply: &Reply, protocol: Protocol) {
+    // SAFETY: guaranteed by the caller.
     unsafe {
-        let bulk = |bytes: &[u8]| api!(RedisModule_ReplyWithStringBuffer(ctx, bytes.as_ptr().cast(), bytes.len()));
-        let nullable = |value: Option<&[u8]>| value.map_or_else(|| api!(RedisModule_ReplyWithNull(ctx)), bulk);
         match reply {
-            Reply::Ok => _ = api!(RedisModule_ReplyWithSimpleString(ctx, c"OK".as_ptr())),
-            Reply::Nil => _ = api!(RedisModule_ReplyWithNull(ctx)),
-            Reply::Integer(value) => _ = api!(RedisModule_ReplyWithLongLong(ctx, *value)),
-            Reply::Bulk(bytes) => _ = bulk(bytes),
+            // So that Redis counts it.
             Reply::Error(error) => _ = api!(RedisModule_ReplyWithError(ctx, c_line(&error.to_string()).as_ptr())),
-            Reply::Encoded(encoded) => _ = api!(RedisModule_ReplyWithCallReply(ctx, encoded.raw())),
+            Reply::Integer(number) => _ = api!(RedisModule_ReplyWithLongLong(ctx, *number)),
+            Reply::Encoded(resp) => raw_reply::send(ctx, resp),
+            _ => {
+                let mut encoder = Encoder { resp: BUFFER.replace(None).unwrap_or_default(), protocol, ctx: Some(ctx) };
+                encoder.push(reply);
+                encoder.flush();
+                BUFFER.replace(Some(encoder.resp));
+            }
+        }
+    }
+}
+
+impl Encoder {
+    fn push(&mut self, reply: &Reply) {
+        match reply {
+            Reply::Ok => self.resp.extend_from_slice(b"+OK\r\n"),
+            Reply::Nil => self.value(None),
+            Reply::Integer(number) => self.line(b':', *number),
+            Reply::Bulk(bytes) => self.value(Some(bytes)),
+            Reply::Error(error) => self.resp.extend(format!("-{}\r\n", one_line(&error.to_string())).bytes()),
+            Reply::Encoded(resp) => self.resp.extend_from_slice(resp),
             Reply::Array(items) => {
-                api!(RedisModule_ReplyWithArray(ctx, items.len() as c_long));
-                items.iter().for_each(|item| send(ctx, item));
+                self.line(b'*', items.len());
+                items.iter().for_each(|item| self.push(item));
             }
             Reply::Map(pairs) => {
-                api!(RedisModule_ReplyWithMap(ctx, pairs.len() as c_long));
+                self.map(pairs.len());
                 for (name, value) in pairs {
-                    bulk(name.as_bytes());
-                    send(ctx, value);
+                    self.value(Some(name.as_bytes()));
+                    self.push(value);
                 }
             }
             Reply::Rows(result) => {
                 let Some((columns, cells)) = result_set::unpack(&result.1) else {
-                    return send(ctx, &Reply::Error(Code::Err.because("the stored result is damaged; delete its key")));
+                    return self.push(&Reply::Error(Code::Err.because("the stored result is damaged; delete its key")));
                 };
                 let (names, values) = cells.split_at(columns);
-                api!(RedisModule_ReplyWithArray(ctx, (values.len() / columns) as c_long));
+                self.line(b'*', values.len() / columns);
                 for row in values.chunks(columns) {
-                    api!(RedisModule_ReplyWithMap(ctx, columns as c_long));
-                    names.iter().zip(row).flat_map(|(name, value)| [name, value]).for_each(|cell| _ = nullable(*cell));
+                    self.map(columns);
+                    names.iter().zip(row).flat_map(|(name, value)| [name, value]).for_each(|cell| self.value(*cell));
+                    self.flush_if_full();
                 }
             }
             Reply::Row { def, row, columns } => {
                 let count = columns.as_ref().map_or(def.columns.len(), |columns| columns.len());
-                api!(RedisModule_ReplyWithMap(ctx, count as c_long));
+                self.map(count);
                 for column in (0..count).map(|index| columns.as_ref().map_or(index, |columns| columns[index])) {
-                    bulk(def.columns[column].name.as_bytes());
-                    nullable(row.1.get(column));
+                    self.value(Some(def.columns[column].name.as_bytes()));
+                    self.value(row.1.get(column));
                 }
             }
+        }
+        self.flush_if_full();
+    }
+
+    fn line(&mut self, kind: u8, number: impl itoa::Integer) {
+        self.resp.push(kind);
+        // Byte by byte, since a call to copy two or three would cost more.
+        itoa::Buffer::new().format(number).bytes().chain(*b"\r\n").for_each(|byte| self.resp.push(byte));
+    }
+
+    fn map(&mut self, pairs: usize) {
+        if self.protocol == Protocol::Resp3 { self.line(b'%', pairs) } else { self.line(b'*', 2 * pairs) }
+    }
+
+    fn value(&mut self, value: Option<&[u8]>) {
+        match (value, self.ctx) {
+            (None, _) => {
+                self.resp.extend_from_slice(if self.protocol == Protocol::Resp3 { b"_\r\n" } else { b"$-1\r\n" })
+            }
+            (Some(bytes), Some(ctx)) if bytes.len() >= LONG_STRING => {
+                self.flush();
+                // SAFETY: see `ctx`. Redis copies the bytes.
+                unsafe { api!(RedisModule_ReplyWithStringBuffer(ctx, bytes.as_ptr().cast(), bytes.len())) };
+            }
+            (Some(bytes), _) => {
+                self.line(b'$', bytes.len());
+                self.resp.extend_from_slice(bytes);
+                self.resp.extend_from_slice(b"\r\n");
+            }
+        }
+    }
+
+    fn flush_if_full(&mut self) {
+        if self.resp.len() > MOST_BUFFERED {
+            self.flush();
+        }
+    }
+
+    fn flush(&mut self) {
+        if let Some(ctx) = self.ctx {
+            // SAFETY: see `ctx`. The buffer holds whole lines, none of which is shorter than a carrier.
+            unsafe { raw_reply::send(ctx, &self.resp) };
+            self.resp.clear();
+            self.resp.shrink_to(2 * MOST_BUFFERED);
         }
     }
 }

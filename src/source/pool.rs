@@ -41,14 +41,20 @@ impl ManageConnection for Manager {
     type Error = Error;
 
     fn connect(&self) -> Result<Pooled> {
+        let mut was_up = true;
         if let Some((attempted, error)) = &mut *self.failure.lock() {
             if attempted.elapsed() < RETRY_PACE {
                 return Err(error.clone());
             }
-            *attempted = Instant::now();
+            (*attempted, was_up) = (Instant::now(), false);
         }
         // A panic would leave r2d2 waiting for this connection forever.
-        let outcome = crate::contain(|| self.connector.connect(self.timeout)).unwrap_or_else(|| Err(Error::internal()));
+        let attempt =
+            || crate::contain(|| self.connector.connect(self.timeout)).unwrap_or_else(|| Err(Error::internal()));
+        // One connection that is killed while it is being opened is no outage.
+        let began = Instant::now();
+        let outcome = attempt()
+            .or_else(|error| if was_up && began.elapsed() < self.timeout / 2 { attempt() } else { Err(error) });
         *self.failure.lock() = outcome.as_ref().err().map(|error| (Instant::now(), error.clone()));
         outcome.map(|session| Pooled { session, is_broken: false })
     }

@@ -3,6 +3,7 @@
 //! `MYCACHE_MYSQLD` and `MYCACHE_REDIS_SERVER` name the server programs; by default they are Debian's. A server
 //! that is missing or does not start is a panic, never a skip.
 
+mod certificates;
 mod client;
 mod cluster;
 mod database;
@@ -15,6 +16,7 @@ mod router;
 
 use std::time::{Duration, Instant};
 
+pub use certificates::Certificates;
 pub use client::{Client, text};
 pub use cluster::Cluster;
 pub use database::{Database, Row};

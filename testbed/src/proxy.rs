@@ -4,6 +4,7 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -29,6 +30,7 @@ struct State {
     trap: Option<Vec<u8>>,
     held_replies: usize,
     accepted: usize,
+    delay: Duration,
     links: Vec<Arc<Link>>,
 }
 
@@ -56,6 +58,11 @@ impl Proxy {
     /// Sends new connections to another port.
     pub fn retarget(&self, target: u16) {
         self.shared.state.lock().target = target;
+    }
+
+    /// Holds up each request for this long.
+    pub fn delay(&self, delay: Duration) {
+        self.shared.state.lock().delay = delay;
     }
 
     /// Holds the reply to the next request that contains `text`, until `release`.
@@ -159,7 +166,9 @@ impl Shared {
                 let is_trapped = state.trap.take_if(|trap| bytes.windows(trap.len()).any(|window| window == trap));
                 link.is_held.fetch_or(is_trapped.is_some(), Ordering::SeqCst);
             }
+            let delay = if is_request { state.delay } else { Duration::ZERO };
             drop(state);
+            std::thread::sleep(delay);
             if (&link.sockets[1 - from]).write_all(bytes).is_err() {
                 break;
             }

@@ -1,8 +1,6 @@
 //! Who may read what, and where the password never shows.
 
-use std::process::Command;
-
-use testbed::{Mysqld, PASSWORD, Redis, Rig, Setup, wait_until};
+use testbed::{Certificates, Mysqld, PASSWORD, Redis, Rig, Setup, wait_until};
 
 #[test]
 fn only_listed_tables_are_served_and_never_system_schemas() {
@@ -90,33 +88,16 @@ fn a_password_file_saved_on_windows_works_over_a_socket_and_is_reread() {
     assert_eq!(rig.client.v("t 1 FRESH"), Some(1));
 }
 
-/// Makes `<name>.pem` and `<name>.key` for `localhost`, signed by `ca` or else by itself.
-pub fn certificate(dir: &std::path::Path, name: &str, ca: Option<&str>) {
-    let mut arguments =
-        format!("req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN={name} -keyout {name}.key -out {name}.pem");
-    if let Some(ca) = ca {
-        arguments += &format!(
-            " -CA {ca}.pem -CAkey {ca}.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost"
-        );
-    }
-    assert!(Command::new("openssl").args(arguments.split(' ')).current_dir(dir).output().unwrap().status.success());
-}
-
 #[test]
 fn tls_follows_the_mysql_clients_modes() {
     let redis = Redis::start("mycache.feed manual");
-    let path = |name: &str| redis.path(name).display().to_string();
-    for (name, ca) in [("ca", None), ("stranger", None), ("server", Some("ca")), ("client", Some("ca"))] {
-        certificate(&redis.path(""), name, ca);
-    }
-    let options = [("ca", "ca.pem"), ("cert", "server.pem"), ("key", "server.key")]
-        .map(|(option, file)| format!("--ssl-{option}={}", path(file)));
-    let server = Mysqld::start(&options.each_ref().map(String::as_str));
+    let certificates = Certificates::make();
+    let server = Mysqld::start(&certificates.mysqld_options().each_ref().map(String::as_str));
     let (mut db, mut client) = (Rig::prepare(&server), redis.connect());
     db.run("ALTER USER cache REQUIRE SSL");
     let mut connects = |host: &str, mode: &str, ca: &str, identity: [&str; 2]| {
         let url = Rig::url_of(server.port).replace("127.0.0.1", host);
-        let file = |name: &str| if name.is_empty() { String::new() } else { path(name) };
+        let file = |name: &str| if name.is_empty() { String::new() } else { certificates.path(name) };
         let (ca, certificate, key) = (file(ca), file(identity[0]), file(identity[1]));
         let settings = [
             "mycache.url",

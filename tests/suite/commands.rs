@@ -25,7 +25,7 @@ fn wrong_usage_gets_its_own_code() {
         "KEY t 1 2",
         "STATUS t t",
         "FLUSH",
-        "_encode",
+        "_carrier",
     ] {
         rig.client.refused("ERR", &format!("MYCACHE.{line}"));
     }

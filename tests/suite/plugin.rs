@@ -1,8 +1,6 @@
 //! The plug-in's own functions and config file, and that nothing an SQL account does can hurt mysqld.
 
-use testbed::{Redis, Rig, Setup, free_port, wait_until, workspace};
-
-use crate::access::certificate;
+use testbed::{Certificates, Redis, Rig, Setup, free_port, wait_until, workspace};
 
 const FUNCTIONS: [&str; 6] =
     ["mycache_hook", "mycache_invalidate", "redis_hset", "redis_set", "redis_del", "redis_get"];
@@ -150,10 +148,8 @@ fn wrong_declarations_drop_function_and_shutdown_are_clean() {
 #[test]
 fn servers_can_change_while_mysql_runs_and_survive_its_restart() {
     let mut rig = with_plugin("'k'");
-    let dir = rig.redis.path("");
-    certificate(&dir, "ca", None);
-    ["server", "client"].iter().for_each(|name| certificate(&dir, name, Some("ca")));
-    let (dir, tls_port) = (dir.display(), free_port());
+    let certificates = Certificates::make();
+    let (dir, tls_port) = (certificates.path(""), free_port());
     let second = Redis::without_module(&format!(
         "unixsocket {dir}/sock\nuser app on >pw +@all ~k*\ntls-port {tls_port}\ntls-ca-cert-file {dir}/ca.pem\n\
          tls-cert-file {dir}/server.pem\ntls-key-file {dir}/server.key"

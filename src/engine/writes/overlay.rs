@@ -156,7 +156,7 @@ impl Engine {
         }
         let key = asked.clone();
         let (keyspace, now) = (self.keyspace(Some(call)), self.cache.now());
-        match self.cache.find(table, &key, tolerance, |key| keyspace.read(def, key, None)) {
+        match self.cache.find(table, &key, tolerance, now, |key| keyspace.read(def, key, None, now)) {
             Found::Row { entry: Entry::Row(row), stamp, own_key } => {
                 let row = Rc::new((own_key.unwrap_or_else(|| key.clone()), row));
                 with_own_key(key, base(Some(row), now, self.cache.proven_until(table, stamp)))
