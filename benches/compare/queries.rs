@@ -43,13 +43,17 @@ pub fn run(stage: &mut Stage) {
     compare("Query hit, pipeline 32", "`GET` of the JSON", calls, |side| read(side, 32, 200_000));
     let mut conn = stage.rig.server().connect().0;
     let (join, mut rng) = (conn.prep(JOIN).unwrap(), Rng::with_seed(5));
-    compare("Query hit", "MySQL running the join, prepared", calls, |side| match side {
-        Side::Mycache => read(side, 1, 30_000),
-        Side::Peer => {
-            let mut run = |_| assert_eq!(conn.exec_iter(&join, (rng.u64(1..=PARENTS),)).unwrap().count(), 20);
-            5000.0 / seconds(|| (0..5000).for_each(&mut run))
-        }
-    });
+    let mut run_join = |calls: usize| {
+        let mut run = |_| assert_eq!(conn.exec_iter(&join, (rng.u64(1..=PARENTS),)).unwrap().count(), 20);
+        calls as f64 / seconds(|| (0..calls).for_each(&mut run))
+    };
+    // MySQL's protocol has no pipeline.
+    for (path, depth) in [("Query hit against SQL", 1), ("Query hit against SQL, pipeline 32", 32)] {
+        compare(path, "the join, prepared", calls, |side| match side {
+            Side::Mycache => read(side, depth, 32_000),
+            Side::Peer => run_join(5000),
+        });
+    }
     let misses = stage.rig.client.stat("misses");
     for _ in 0..2000 {
         stage

@@ -164,10 +164,18 @@ fn housekeeping(stage: &mut Stage) {
         print_figure(&format!("`VERIFY` of {rows} rows"), &format!("{:.0} rows/s", rows as f64 / verifying));
     }
     idle(stage, "Idle with 1,000,000 rows, share of a core");
-    stage.rig.client.try_parts(&["CONFIG", "SET", "mycache.url", ""]).unwrap();
-    idle(stage, "The same Redis with the module stopped and its rows swept");
-    let port = stage.rig.server().port;
-    stage.reach_mysql_at(port, "auto");
+    stage.cache(USERS, 10);
+    stage.rig.client.run("CONFIG SET appendonly yes");
+    testbed::wait_until("the AOF is whole", || stage.rig.client.info("persistence", "aof_rewrite_in_progress") == "0");
+    let size = |stage: &mut Stage| stage.rig.client.info("persistence", "aof_current_size").parse::<f64>().unwrap();
+    let before = size(stage);
+    for _ in 0..600 {
+        stage.rig.db.run("UPDATE t SET v = v + 1 WHERE id = 1");
+        std::thread::sleep(Duration::from_millis(100));
+    }
+    let growth = format!("{:.2} MB a day", (size(stage) - before) * 1440.0 / 1e6);
+    print_figure("AOF growth while only other tables are written", &growth);
+    stage.rig.client.run("CONFIG SET appendonly no");
 }
 
 fn idle(stage: &mut Stage, path: &str) {

@@ -20,9 +20,12 @@ pub fn doctor(engine: &mut Engine, _: &Call) -> Result<Reply, Halt> {
     let rules = &engine.settings.rules;
     let checkup =
         Checkup { blueprint, feed: rules.feed, binlog: engine.cache.binlog.clone(), patience: rules.timeout * 5 };
+    let (connector, timeout) = (engine.connector()?, rules.timeout);
     Err(Halt::job(
-        move |session| checkup.run(session),
+        // Only a new connection shows the current password and grants.
+        move |_| Ok(connector.connect(timeout).and_then(|mut session| checkup.run(&mut session))),
         |engine, _, findings| {
+            let findings = findings.flatten().inspect(|_| engine.renew_pool());
             let findings = findings.unwrap_or_else(|error| vec![of_connection(engine, &error)]);
             Ok(report(findings.into_iter().chain(of_redis(engine))))
         },

@@ -39,18 +39,6 @@ impl Backend {
         self.feed = feed.inspect_err(|error| log::warn!("cannot follow the binlog: {error}")).ok();
     }
 
-    pub fn adjust(&mut self, old: &Rules, new: &Rules, workers: &Workers) {
-        self.feed.iter().for_each(|feed| feed.set_max_stale(new.max_stale));
-        if (old.pool_size, old.timeout) != (new.pool_size, new.timeout) {
-            self.renew_pool(new, workers);
-        }
-    }
-
-    pub fn renew_pool(&mut self, rules: &Rules, workers: &Workers) {
-        let old = std::mem::replace(&mut self.pool, new_pool(&self.connector, rules));
-        workers.run(move || drop(old));
-    }
-
     /// Closing connections writes to the network, so a worker does it.
     pub fn retire(self, workers: &Workers) {
         workers.run(move || drop(self));
@@ -68,6 +56,17 @@ impl Engine {
 
     pub fn blueprint(&self) -> Result<Arc<Blueprint>> {
         Ok(self.backend()?.blueprint.clone())
+    }
+
+    pub fn connector(&self) -> Result<Arc<Connector>> {
+        Ok(self.backend()?.connector.clone())
+    }
+
+    /// Later jobs get new connections, which have the account's current grants.
+    pub fn renew_pool(&mut self) {
+        let Some(backend) = &mut self.backend else { return };
+        let old = std::mem::replace(&mut backend.pool, new_pool(&backend.connector, &self.settings.rules));
+        self.workers.run(move || drop(old));
     }
 
     pub(super) fn feed(&self) -> Option<&Feed> {

@@ -10,7 +10,7 @@ use super::verifying::Verification;
 use super::writes::Through;
 use crate::cache::Tick;
 use crate::error::{Error, Result};
-use crate::host::{Client, Permission, Routing, User};
+use crate::host::{Client, Permission, Routing, Server, User};
 use crate::model::{Key, Row, TableId, TableName};
 use crate::reply::Reply;
 use crate::source::Session;
@@ -42,6 +42,10 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub fn may_block(&self) -> bool {
         self.may_block
+    }
+
+    pub fn server(&self) -> Server {
+        self.client.map_or_else(Server::now, Client::server)
     }
 
     /// The argument that a cluster took for the call's key.

@@ -47,8 +47,8 @@ impl Engine {
             }
             Change::Definitions(extent, reason) => {
                 // This may be a change of grants, and a connection keeps those of its default database.
-                if let Some(backend) = self.backend.as_mut().filter(|_| extent == Extent::Everything) {
-                    backend.renew_pool(&self.settings.rules, &self.workers);
+                if extent == Extent::Everything {
+                    self.renew_pool();
                 }
                 self.forget_tables(move |name| extent.covers(name), reason);
             }

@@ -1,57 +1,18 @@
-//! Decides which tables' hooks are trusted, from the probes' verdicts and the plug-in's reports.
+//! Decides which tables' hooks are trusted, from the probes' verdicts.
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use lru::LruCache;
 
 use super::{Call, Engine};
 use crate::cache::{Coverage, Reason, Tick};
 use crate::error::Result;
-use crate::feed::hooks::open_writers;
 use crate::feed::hooks::probe::{self, Evidence, Verdict};
 use crate::feed::probe_interval;
 use crate::model::{TableDef, TableId};
 
 pub const UNREACHED: &str = "the plug-in does not reach this Redis";
-/// The server answers from a cache if it is asked for its transactions more often than every 100 ms.
-const WRITERS_INTERVAL: Duration = Duration::from_millis(500);
-const MOST_LINKS: NonZero<usize> = NonZero::new(64).unwrap();
-const MOST_PLUGIN_CLIENTS: NonZero<usize> = NonZero::new(16_384).unwrap();
-
-/// What outlives a change of settings: the plug-in's connections do too.
-pub struct Plugins {
-    /// Each link's count of lost notices.
-    links: LruCache<u64, u64>,
-    /// The Redis clients that have introduced themselves as the plug-in.
-    clients: LruCache<u64, ()>,
-    pub lost_notices: u64,
-}
-
-impl Default for Plugins {
-    fn default() -> Self {
-        let mut clients = LruCache::unbounded();
-        clients.resize(MOST_PLUGIN_CLIENTS);
-        Self { links: LruCache::new(MOST_LINKS), clients, lost_notices: 0 }
-    }
-}
-
-impl Plugins {
-    pub fn includes(&mut self, client: u64) -> bool {
-        self.clients.get(&client).is_some()
-    }
-}
-
-/// What the plug-in says about itself, when it connects and when it is probed.
-pub struct Report {
-    pub client: u64,
-    pub link: u64,
-    pub lost: u64,
-    /// The probe's nonce, and when the functions were created.
-    pub probe: Option<(u64, f64)>,
-}
 
 #[derive(Default)]
 pub(super) struct Hooks {
@@ -63,10 +24,6 @@ pub(super) struct Hooks {
     trusted: HashMap<TableId, (Evidence, bool)>,
     /// When the last probe that finished was sent.
     probed: Tick,
-    /// When the open transactions were listed, and those of them that still are.
-    writers: Option<(Tick, Vec<u64>)>,
-    last_listing: Tick,
-    is_listing: bool,
 }
 
 struct Probe {
@@ -80,31 +37,15 @@ impl Hooks {
     pub fn await_probe(&mut self, calls: impl IntoIterator<Item = u64>) {
         self.waiting.extend(calls);
     }
-}
 
-impl Engine {
-    pub fn hear_report(&mut self, report: &Report) {
-        let plugins = &mut self.plugins;
-        plugins.clients.put(report.client, ());
-        let is_first = plugins.links.is_empty();
-        let known = plugins.links.get(&report.link).copied();
-        plugins.links.put(report.link, report.lost.max(known.unwrap_or(0)));
-        let lost = report.lost.saturating_sub(known.unwrap_or(0));
-        plugins.lost_notices += lost;
-        // A new link follows a restart of MySQL or a new config file, and the old link's last count went with it.
-        if lost > 0 || (known.is_none() && !is_first) {
-            log::warn!(
-                "notices from the MySQL plug-in may have been lost ({lost} counted); dropping what relies on them"
-            );
-            self.cache.drop_notified();
-        }
-        if let Some((probe, (_, installed))) =
-            self.hooks.running.as_mut().zip(report.probe).filter(|(own, heard)| own.nonce == heard.0)
-        {
+    pub fn hear_probe(&mut self, nonce: u64, installed: f64) {
+        if let Some(probe) = self.running.as_mut().filter(|probe| probe.nonce == nonce) {
             probe.arrived = Some(installed);
         }
     }
+}
 
+impl Engine {
     /// The tables that have nothing but hooks to rely on.
     pub(super) fn hook_candidates(&self) -> impl Iterator<Item = (TableId, &Arc<TableDef>)> {
         self.cache.tables().filter(|(_, table)| table.may_use_hooks).map(|(id, table)| (id, &table.def))
@@ -187,39 +128,5 @@ impl Engine {
         self.cache.trust_hooks(id, as_of);
         let drops_again = has_changed && evidence.moves_early;
         self.hooks.trusted.insert(id, (evidence, drops_again));
-    }
-
-    /// Finds out which notices' transactions have ended, so that their rows need no lock.
-    pub(super) fn list_writers(&mut self) {
-        let now = self.cache.now();
-        if self.hooks.is_listing || now.since(self.hooks.last_listing) < WRITERS_INTERVAL || !self.has_free_connection()
-        {
-            return;
-        }
-        self.hooks.last_listing = now;
-        self.cache.prune_unproven();
-        if self.cache.awaits_transactions() {
-            let asked = self.cache.event();
-            self.hooks.is_listing = true;
-            self.submit(open_writers, move |engine, open| {
-                engine.hooks.is_listing = false;
-                open.into_iter().flatten().for_each(|open| engine.settle_writers(asked, open));
-            });
-        }
-    }
-
-    fn settle_writers(&mut self, asked: Tick, open: Vec<u64>) {
-        if let Some((since, writers)) = &mut self.hooks.writers {
-            writers.retain(|writer| open.contains(writer));
-            if !writers.is_empty() {
-                return;
-            }
-            self.cache.transactions_ended(*since);
-        }
-        if open.is_empty() {
-            self.cache.transactions_ended(asked);
-        }
-        self.hooks.writers = Some((asked, open));
-        self.cache.prune_unproven();
     }
 }

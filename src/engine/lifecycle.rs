@@ -32,6 +32,7 @@ impl Engine {
             calls: Calls::default(),
             loads: Loads::default(),
             hooks: Hooks::default(),
+            writers: Default::default(),
             plugins: Plugins::default(),
             catalog,
             excluded: Tick::default(),
@@ -72,8 +73,9 @@ impl Engine {
             self.restart(Reason::Settings);
             return Ok(());
         }
-        if let Some(backend) = &mut self.backend {
-            backend.adjust(&old.rules, &new.rules, &self.workers);
+        self.feed().into_iter().for_each(|feed| feed.set_max_stale(new.rules.max_stale));
+        if (old.rules.pool_size, old.rules.timeout) != (new.rules.pool_size, new.rules.timeout) {
+            self.renew_pool();
         }
         if catalog == self.catalog { Ok(()) } else { self.apply_catalog(catalog).map_err(|error| error.message) }
     }
@@ -102,7 +104,7 @@ impl Engine {
         (self.visibility, self.feed_due) = (None, Tick::NEVER);
         (self.loads, self.hooks, self.warming, self.succession, self.replica) = Default::default();
         self.settle_writes(u64::MAX);
-        (self.writes, self.verifier) = Default::default();
+        (self.writes, self.verifier, self.writers) = Default::default();
         if self.is_replica() {
             // The streams are the new primary's to apply.
             self.behind = Behind::default();

@@ -9,10 +9,12 @@ mod changes;
 mod health;
 mod hooks;
 mod lifecycle;
+mod plugins;
 mod policies;
 mod pump;
 mod reads;
 mod replica;
+mod residents;
 mod routing;
 mod succession;
 mod sweeper;
@@ -20,6 +22,7 @@ mod tables;
 mod verifying;
 mod view;
 mod warming;
+mod writers;
 mod writes;
 
 use std::sync::Arc;
@@ -28,8 +31,10 @@ use self::backend::Backend;
 pub use self::call::{Call, Halt, Handler};
 use self::calls::Calls;
 pub use self::health::Health;
-use self::hooks::{Hooks, Plugins};
-pub use self::hooks::{Report, UNREACHED};
+use self::hooks::Hooks;
+pub use self::hooks::UNREACHED;
+use self::plugins::Plugins;
+pub use self::plugins::Report;
 pub use self::reads::{Quantity, Request};
 use self::replica::Replica;
 use self::succession::Succession;
@@ -72,6 +77,7 @@ pub struct Engine {
     calls: Calls,
     loads: Loads,
     hooks: Hooks,
+    writers: writers::Writers,
     pub plugins: Plugins,
     catalog: Catalog,
     /// When the catalog last excluded another column.

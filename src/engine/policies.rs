@@ -1,9 +1,7 @@
-//! Puts a catalog into force, and keeps the tables loaded that need no read to be at work.
+//! Checks a catalog, and puts it into force.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::warming::Pace;
 use super::{Call, Engine, Halt};
 use crate::cache::{BinlogState, Coverage, Reason, Tick};
 use crate::catalog::{Catalog, Entry};
@@ -16,9 +14,6 @@ use crate::settings::FeedMode;
 use crate::source::Session;
 use crate::source::schema::{self, Blueprint};
 
-/// A query that MySQL refused is tried again after this, or after DDL.
-const REFUSED_PACE: Duration = Duration::from_secs(30);
-const LOAD_PACE: Duration = Duration::from_secs(1);
 /// RELOAD waits for a sweep for at most this many times `timeout-ms`.
 const SWEEP_PATIENCE: u32 = 8;
 
@@ -103,65 +98,8 @@ impl Engine {
         Ok(())
     }
 
-    /// A trigger has reported a change to the table, which may be loaded or not.
-    pub fn drop_dependents_on_notice(&mut self, name: &TableName) {
-        self.disclaim(name);
-        if self.catalog.queries.is_empty() {
-            return;
-        }
-        let name = self.stored_name(name.clone());
-        let own_feed = self.blueprint().ok().and_then(|blueprint| blueprint.tables.get(&name)?.policy.feed);
-        // Where the binlog reports the change too, it does so more precisely.
-        let trusts_binlog = own_feed.unwrap_or(self.settings.rules.feed).allows_binlog();
-        self.cache.drop_dependents(&name, Reason::Hook, |coverage| !trusts_binlog || *coverage != Coverage::Binlog);
-    }
-
-    /// For a change that inherited entries must not outlive, if their table is yet to be loaded.
-    pub fn disclaim(&mut self, name: &TableName) {
-        self.may_inherit = false;
-        self.cache.disclaim(|own| own.lowercase() == name.lowercase());
-    }
-
-    pub fn disclaim_all(&mut self) {
-        self.may_inherit = false;
-        self.cache.disclaim(|_| true);
-    }
-
     pub(super) fn follows_binlog(&self) -> bool {
         self.settings.rules.feed.allows_binlog() || self.catalog.wants_feed(FeedMode::allows_binlog)
-    }
-
-    pub(super) fn preload(&mut self, picks: impl Fn(&TableName) -> bool) {
-        let Some(blueprint) = self.blueprint().ok().filter(|_| !Server::now().is_replica()) else { return };
-        let wanted = blueprint.tables.0.iter().filter(|(name, entry)| entry.preload && picks(name));
-        wanted.for_each(|(name, _)| self.warm(name.clone(), Pace::default()));
-        self.residents_loaded = Tick::default();
-    }
-
-    fn unloaded_mirrors(&self) -> Vec<TableName> {
-        let Some(blueprint) = self.blueprint().ok().filter(|_| !Server::now().is_replica()) else { return Vec::new() };
-        let mirrors = blueprint.tables.0.iter().filter(|(_, entry)| entry.policy.on_change == OnChange::Mirror);
-        mirrors.map(|(name, _)| name).filter(|name| self.loaded_table(name).is_none()).cloned().collect()
-    }
-
-    fn unloaded_queries(&self, now: Tick) -> impl Iterator<Item = TableName> {
-        let names = self.catalog.queries.keys().map(|name| TableName::of_query(name));
-        names.filter(move |name| {
-            self.loaded_table(name).is_none() && self.refusal(name).is_none_or(|(at, _)| now.since(*at) > REFUSED_PACE)
-        })
-    }
-
-    /// Loads the queries, and the mirrored and warming tables, at the start and after DDL.
-    pub(super) fn load_residents(&mut self) {
-        let now = Tick::now();
-        if now.since(self.residents_loaded) < LOAD_PACE {
-            return;
-        }
-        self.residents_loaded = now;
-        let warming = self.warming.running().filter(|name| self.loaded_table(name).is_none()).cloned();
-        for name in warming.chain(self.unloaded_mirrors()).chain(self.unloaded_queries(now)).collect::<Vec<_>>() {
-            self.loads.want_unasked(name, now.after(LOAD_PACE));
-        }
     }
 }
 

@@ -7,7 +7,7 @@ use super::writes::check_routing;
 use super::{Call, Engine, Halt, View};
 use crate::cache::{Answer, Batch, Cache, Fetched, Found, Tick, Ticket, Tolerance};
 use crate::error::{Error, Result};
-use crate::host::{Client, Entry, Keyspace, Memos, Permission, User};
+use crate::host::{Client, Entry, Keyspace, Memos, Need, Permission, User};
 use crate::model::{Key, TableDef, TableId, WriteMode};
 use crate::reply::Reply;
 use crate::source::{Session, locks, results, rows, schema};
@@ -53,9 +53,9 @@ impl Request {
         if self.wants_fresh {
             return Ok(None);
         }
-        let form = reader.client.and_then(|client| self.view.form(client));
+        let need = self.view.need(reader.client);
         match cache
-            .find(self.table, key, reader.tolerance, reader.now, |key| keyspace.read(&self.def, key, form, reader.now))
+            .find(self.table, key, reader.tolerance, reader.now, |key| keyspace.read(&self.def, key, need, reader.now))
         {
             Found::Unknown => Ok(None),
             Found::Absent => Ok(Some(self.view.of_absence(key))),
@@ -66,7 +66,7 @@ impl Request {
                     Entry::Row(row) => Rc::new((own_key.unwrap_or_else(|| key.clone()), row)),
                 };
                 let reply = self.view.of_row(&self.def, row.clone());
-                if let Some(form) = form {
+                if let Need::Reply(form) = need {
                     Memos::offer(&row.0, form, stamp, row.1.size(), &reply, || keyspace.time_to_live(&row.0));
                 }
                 Ok(Some(reply))

@@ -9,7 +9,7 @@ use super::Engine;
 use crate::cache::{Legacy, Tick};
 use crate::feed::Bookmark;
 use crate::host::{Audience, Keyspace, Server};
-use crate::model::Key;
+use crate::model::{Key, TableName};
 
 const NAME: &str = "state";
 const POSITION: &[u8] = b"position";
@@ -57,6 +57,17 @@ pub(super) fn parse_tables(json: &[u8]) -> Vec<Legacy> {
 }
 
 impl Engine {
+    /// For a change that inherited entries must not outlive, if their table is yet to be loaded.
+    pub fn disclaim(&mut self, name: &TableName) {
+        self.may_inherit = false;
+        self.cache.disclaim(|own| own.lowercase() == name.lowercase());
+    }
+
+    pub fn disclaim_all(&mut self) {
+        self.may_inherit = false;
+        self.cache.disclaim(|_| true);
+    }
+
     pub(super) fn state_key(&self) -> Option<Key> {
         Some(self.own_key(NAME, self.slots.home()?))
     }

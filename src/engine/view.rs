@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::host::{Client, Form, Protocol};
+use crate::host::{Client, Form, Need, Protocol};
 use crate::model::{Key, Row, TableDef, json, result_set};
 use crate::reply::Reply;
 
@@ -35,14 +35,15 @@ impl View {
         if matches!(self, Self::Key) { Reply::Bulk(key.to_vec()) } else { Reply::Nil }
     }
 
-    /// The form under which a whole row's reply can be kept for the next caller.
-    pub(super) fn form(&self, client: &Client) -> Option<Form> {
-        match self {
-            Self::Pairs(None) | Self::Rows => {
-                Some(if client.protocol() == Protocol::Resp3 { Form::Resp3 } else { Form::Resp2 })
-            }
-            Self::Json(None) | Self::JsonRows => Some(Form::Json),
-            _ => None,
+    /// Only a running command's reply can be kept for the next caller.
+    pub(super) fn need(&self, client: Option<&Client>) -> Need<'_> {
+        match (self, client.map(Client::protocol)) {
+            (Self::Pairs(Some(columns)) | Self::Json(Some(columns)), _) => Need::Columns(columns),
+            (Self::Key, _) => Need::Columns(&[]),
+            (Self::ForWrite, _) | (_, None) => Need::Row,
+            (Self::Json(None) | Self::JsonRows, _) => Need::Reply(Form::Json),
+            (Self::Pairs(None) | Self::Rows, Some(Protocol::Resp2)) => Need::Reply(Form::Resp2),
+            (Self::Pairs(None) | Self::Rows, Some(Protocol::Resp3)) => Need::Reply(Form::Resp3),
         }
     }
 }

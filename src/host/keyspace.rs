@@ -29,6 +29,16 @@ pub struct Keyspace {
     is_bulk: bool,
 }
 
+/// What a reader wants of an entry.
+#[derive(Clone, Copy)]
+pub enum Need<'a> {
+    Row,
+    /// The row, or better its reply in this form.
+    Reply(Form),
+    /// The other columns may be left NULL.
+    Columns(&'a [usize]),
+}
+
 pub enum Entry {
     Row(Row),
     Ready(Reply),
@@ -64,6 +74,16 @@ impl Open {
         // SAFETY: the key is open, and `scan` outlives the calls.
         while unsafe { api!(RedisModule_ScanKey(self.0, cursor.0, Some(on_field), (&raw mut scan).cast())) } != 0 {}
         Some((scan.stamp?, scan.row))
+    }
+
+    fn columns(&self, def: &TableDef, columns: &[usize]) -> Option<(Stamp, Row)> {
+        let mut row = Row::new(def.columns.len(), 128);
+        for &column in columns {
+            self.field(def.columns[column].name.as_bytes())
+                .into_iter()
+                .for_each(|value| row.set(column, value.bytes()));
+        }
+        Some((self.stamp()?, row))
     }
 
     pub fn field(&self, name: &[u8]) -> Option<Str> {
@@ -124,21 +144,27 @@ impl Keyspace {
         self.only_slot.is_none_or(|only| only == slot(key))
     }
 
-    /// The entry at `key`: ready to send if it has been encoded in `form` before, and otherwise as a row.
-    pub fn read(&self, def: &TableDef, key: &[u8], form: Option<Form>, now: Tick) -> Option<(Stamp, Entry)> {
+    pub fn read(&self, def: &TableDef, key: &[u8], need: Need, now: Tick) -> Option<(Stamp, Entry)> {
         if !self.reaches(key) {
             return None;
         }
         let open =
             || Open::new(&Str::new(key), raw::REDISMODULE_READ).filter(|key| key.is(raw::REDISMODULE_KEYTYPE_HASH));
-        match form.and_then(|form| Memos::get(key, form, now)) {
-            Some(memo) if memo.must_open && open().is_none() => {
+        if let Need::Reply(form) = need
+            && let Some(memo) = Memos::get(key, form, now)
+        {
+            if memo.must_open && open().is_none() {
                 Memos::forget(key);
-                None
+                return None;
             }
-            Some(memo) => Some((memo.stamp, Entry::Ready(memo.reply))),
-            None => open()?.row(def).map(|(stamp, row)| (stamp, Entry::Row(row))),
+            return Some((memo.stamp, Entry::Ready(memo.reply)));
         }
+        let (stamp, row) = match need {
+            // A search for one field costs as much as passing over a few.
+            Need::Columns(columns) if columns.len() <= def.columns.len().div_ceil(3) => open()?.columns(def, columns),
+            _ => open()?.row(def),
+        }?;
+        Some((stamp, Entry::Row(row)))
     }
 
     /// The entry, without counting as an access.

@@ -40,7 +40,7 @@ pub use client::{Blocked, Client};
 pub use command::{Argument, Command, Routing};
 pub use entry::Module;
 pub use events::{ServerEvent, Waker, set_timer};
-pub use keyspace::{Cursor, Entry, Keyspace};
+pub use keyspace::{Cursor, Entry, Keyspace, Need};
 pub use memo::{Form, Memos};
 pub use output::Protocol;
 pub use plain::Audience;

@@ -98,9 +98,12 @@ impl Encoder {
     }
 
     fn line(&mut self, kind: u8, number: impl itoa::Integer) {
-        self.resp.push(kind);
-        // Byte by byte, since a call to copy two or three would cost more.
-        itoa::Buffer::new().format(number).bytes().chain(*b"\r\n").for_each(|byte| self.resp.push(byte));
+        // A copy of a known length needs no call.
+        match *itoa::Buffer::new().format(number).as_bytes() {
+            [units] => self.resp.extend_from_slice(&[kind, units, b'\r', b'\n']),
+            [tens, units] => self.resp.extend_from_slice(&[kind, tens, units, b'\r', b'\n']),
+            ref digits => [&[kind], digits, b"\r\n"].iter().for_each(|part| self.resp.extend_from_slice(part)),
+        }
     }
 
     fn map(&mut self, pairs: usize) {

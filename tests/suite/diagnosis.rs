@@ -42,7 +42,6 @@ fn doing_what_doctor_prints_leaves_no_problem() {
                 _ => catalog += &format!("{fix}\n"),
             }
         }
-        rig.db.kill_module_connections();
         use_catalog(&mut rig, &catalog);
         report.starts_with("No problems") && rig.client.status("")["health"] == "ok" && report.contains("cascade into")
     });

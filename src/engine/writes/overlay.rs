@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::cache::{Found, Reason, Tick, Tolerance};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result, shown};
-use crate::host::{Entry, Permission, Server};
+use crate::host::{Entry, Need, Permission, Server};
 use crate::model::{Key, TableDef, TableId, WriteMode, has_own_slot, key, slot};
 use crate::queue::{Base, Lane};
 use crate::source::rows;
@@ -47,8 +47,8 @@ impl Engine {
         wants_fresh: bool,
     ) -> Result<Option<Base>, Halt> {
         if def.policy.write == WriteMode::Behind
-            && !Server::now().is_replica()
-            && (!Server::now().is_cluster() || has_own_slot(key))
+            && !call.server().is_replica()
+            && (!call.server().is_cluster() || has_own_slot(key))
         {
             self.prepare_slot(call, key)?;
         }
@@ -156,7 +156,7 @@ impl Engine {
         }
         let key = asked.clone();
         let (keyspace, now) = (self.keyspace(Some(call)), self.cache.now());
-        match self.cache.find(table, &key, tolerance, now, |key| keyspace.read(def, key, None, now)) {
+        match self.cache.find(table, &key, tolerance, now, |key| keyspace.read(def, key, Need::Row, now)) {
             Found::Row { entry: Entry::Row(row), stamp, own_key } => {
                 let row = Rc::new((own_key.unwrap_or_else(|| key.clone()), row));
                 with_own_key(key, base(Some(row), now, self.cache.proven_until(table, stamp)))
