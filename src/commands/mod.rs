@@ -5,6 +5,7 @@ mod doctor;
 mod evict;
 mod hooks;
 mod ids;
+mod info;
 mod inspect;
 mod query;
 mod read;
@@ -12,7 +13,7 @@ mod status;
 mod warm;
 mod write;
 
-pub use status::info;
+pub use info::info;
 
 use crate::engine::{Call, Engine, Halt, Handler};
 use crate::host::Argument::{self, Clause, Flag, Integer, Optional, Repeated, Text};

@@ -1,8 +1,7 @@
-//! STATUS, and the same figures for `INFO mycache`.
+//! STATUS.
 
 use std::time::Duration;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use strum::IntoEnumIterator;
 
 use crate::cache::{Count, Coverage, Distribution, Stats, Table, Tick};
@@ -12,10 +11,7 @@ use crate::model::{OnChange, TableId, TableName};
 use crate::reply::Reply;
 use crate::settings::FeedMode;
 
-/// What a name cannot have in an INFO line.
-const IN_INFO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
-
-type Fields = Vec<(&'static str, Reply)>;
+pub(super) type Fields = Vec<(&'static str, Reply)>;
 
 pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     match call.arguments.len() {
@@ -33,32 +29,8 @@ pub fn status(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     }
 }
 
-/// The overview's values, with a line of numbers for each table and query.
-pub fn info(engine: &Engine) -> Vec<(String, String)> {
-    let mut lines = flatten(overview(engine));
-    let mut tables: Vec<_> = engine.cache.tables().collect();
-    tables.sort_by_key(|(_, table)| &table.def.name);
-    for (_, table) in tables {
-        let mut fields =
-            vec![("has_feed", Reply::count(table.coverage.is_watched())), ("queued_ids", Reply::count(table.queued()))];
-        fields.extend(of_stats(&table.stats).into_iter().chain(of_distributions(engine, || std::iter::once(table))));
-        let pairs: Vec<String> = flatten(fields).into_iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let kind = if table.def.query.is_some() { "query" } else { "table" };
-        lines.push((format!("{kind}.{}", utf8_percent_encode(&table.def.label, IN_INFO)), pairs.join(",")));
-    }
-    lines
-}
-
-fn flatten(fields: Fields) -> Vec<(String, String)> {
-    let flat = fields.into_iter().flat_map(|(name, value)| match value {
-        Reply::Integer(number) => vec![(name.to_owned(), number.to_string())],
-        Reply::Bulk(text) => vec![(name.to_owned(), String::from_utf8_lossy(&text).into_owned())],
-        Reply::Map(inner) => {
-            flatten(inner).into_iter().map(|(own, value)| (format!("{name}_{}", own.to_lowercase()), value)).collect()
-        }
-        _ => Vec::new(),
-    });
-    flat.collect()
+pub(super) fn of_traffic(engine: &Engine, table: &Table) -> impl Iterator<Item = (&'static str, Reply)> {
+    of_stats(&table.stats).into_iter().chain(of_distributions(engine, || std::iter::once(table)))
 }
 
 fn of_distributions<'a, I: Iterator<Item = &'a Table>>(engine: &Engine, tables: impl Fn() -> I) -> Fields {
@@ -68,7 +40,7 @@ fn of_distributions<'a, I: Iterator<Item = &'a Table>>(engine: &Engine, tables: 
     names.into_iter().zip(latencies.into_iter().chain(sizes).map(Reply::count)).collect()
 }
 
-fn overview(engine: &Engine) -> Fields {
+pub(super) fn overview(engine: &Engine) -> Fields {
     let (cache, location) = (&engine.cache, engine.location());
     let has_hooks =
         cache.rules.feed == FeedMode::Hooks || cache.tables().any(|(_, table)| table.coverage == Coverage::Hooks);
@@ -155,7 +127,7 @@ fn of_table(engine: &Engine, id: TableId, table: &Table) -> Fields {
         ("reloading", Reply::count(table.reloading())),
     ]);
     fields.extend(of_warm_ups(engine, engine.warm_ups().filter(|(table, _)| *table == Some(id))));
-    fields.extend(of_stats(&table.stats).into_iter().chain(of_distributions(engine, || std::iter::once(table))));
+    fields.extend(of_traffic(engine, table));
     fields
 }
 
@@ -177,7 +149,7 @@ fn of_query(engine: &Engine, query: &Table) -> Fields {
     let mut fields = vec![("query", Reply::text(&query.def.label)), ("invalidation", Reply::text(invalidation(query)))];
     fields.extend(of_coverage(engine, &query.coverage, query.def.policy.ttl, lag(engine, engine.cache.binlog_current)));
     fields.push(("indexed_results", Reply::count(query.index.len())));
-    fields.extend(of_stats(&query.stats).into_iter().chain(of_distributions(engine, || std::iter::once(query))));
+    fields.extend(of_traffic(engine, query));
     fields
 }
 

@@ -55,6 +55,18 @@ pub struct WarmUp {
 }
 
 impl WarmUp {
+    /// Without room it stops, unless it is a mirror's, which has to become whole and so waits.
+    fn finds_memory(&mut self, def: &TableDef, now: Tick) -> bool {
+        self.awaits_memory = Server::now().memory_used() >= MOST_MEMORY;
+        if self.awaits_memory && def.policy.on_change == OnChange::Mirror {
+            self.not_before = now.after(RETRY_PACE);
+        } else if self.awaits_memory {
+            log::warn!("stopped warming {}: Redis is near maxmemory", def.label);
+            self.stage = Stage::Stopped("Redis is near maxmemory".into());
+        }
+        !self.awaits_memory
+    }
+
     fn new(pace: Pace, now: Tick) -> Self {
         Self {
             stage: Stage::Reading(WHOLE_TABLE.into()),
@@ -209,16 +221,7 @@ impl Engine {
         let Some((index, id, def, condition, rows)) = ready.filter(|_| Server::now().takes_writes()) else {
             return false;
         };
-        let is_full = Server::now().memory_used() >= MOST_MEMORY;
-        self.warming.all[index].awaits_memory = is_full;
-        // A mirror has to become whole, so it waits for room.
-        if is_full && def.policy.on_change == OnChange::Mirror {
-            self.warming.all[index].not_before = now.after(RETRY_PACE);
-            return false;
-        }
-        if is_full {
-            log::warn!("stopped warming {}: Redis is near maxmemory", def.label);
-            self.warming.all[index].stage = Stage::Stopped("Redis is near maxmemory".into());
+        if !self.warming.all[index].finds_memory(&def, now) {
             return false;
         }
         let Some(read) = self.cache.begin_range(id) else { return false };

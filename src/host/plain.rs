@@ -3,7 +3,8 @@
 use redis_module::raw;
 
 use super::Keyspace;
-use super::keyspace::{END, Open, announce, unlink};
+use super::keyspace::{END, announce, unlink};
+use super::open_key::Open;
 use super::server::context;
 use super::string::Str;
 

@@ -6,7 +6,8 @@ use std::ptr::null_mut;
 use redis_module::raw::{self, RedisModuleStreamID};
 use smallvec::SmallVec;
 
-use super::keyspace::{Open, announce, unlink};
+use super::keyspace::{announce, unlink};
+use super::open_key::Open;
 use super::server::context;
 use super::string::Str;
 use super::{Keyspace, OK};

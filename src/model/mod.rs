@@ -1,6 +1,7 @@
 //! The vocabulary that every layer shares: names, table definitions, keys and rows.
 
 mod column_rule;
+mod hash_slot;
 pub mod json;
 pub mod key;
 mod key_type;
@@ -15,13 +16,14 @@ mod temporal;
 mod write;
 
 pub use column_rule::{ColumnRule, Omitted};
+pub use hash_slot::{SLOTS, slot};
 pub use key::Key;
 pub use key_type::{Collation, KeyType, TextType};
 pub use name::{Scope, TableName};
 pub use policy::{IdOwner, OnChange, Policy, WriteMode};
 pub use query::{Dependency, QueryDef, Tag, Template, Term};
 pub use row::Row;
-pub use slots::{Slots, has_own_slot, slot, tag_of};
+pub use slots::{Slots, has_own_slot, tag_of};
 pub use table::{Cascade, Cause, Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
 pub use write::{Action, Change, Field, IfMissing, Value, Write};
 

@@ -1,19 +1,8 @@
-//! Redis Cluster's slots: which one a key is in, and which ones this node's shard has.
+//! How ids fit Redis Cluster's slots, and which slots this node's shard has.
 
 use std::sync::LazyLock;
 
-use crc::{CRC_16_XMODEM, Crc};
-
-use super::key;
-
-pub const SLOTS: usize = 16_384;
-static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
-
-pub fn slot(key: &[u8]) -> u16 {
-    let after_brace = key.iter().position(|&byte| byte == b'{').map(|open| &key[open + 1..]);
-    let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
-    CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % SLOTS as u16
-}
+use super::{SLOTS, key, slot};
 
 /// False for a key whose id is empty or has characters that are escaped. No call for that id reaches the key's slot.
 pub fn has_own_slot(key: &[u8]) -> bool {

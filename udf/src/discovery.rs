@@ -3,7 +3,6 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crc::{CRC_16_XMODEM, Crc};
 use redis::{Client, Connection, ConnectionAddr, FromRedisValue, Value};
 
 use crate::config::Config;
@@ -35,15 +34,6 @@ impl Found {
     fn one(primary: Option<Address>) -> Self {
         Self { primaries: primary.into_iter().collect(), ..Self::default() }
     }
-}
-
-pub fn slot(key: &[u8]) -> u16 {
-    static CHECKSUM: Crc<u16> = Crc::<u16>::new(&CRC_16_XMODEM);
-    let tag = key
-        .splitn(2, |&byte| byte == b'{')
-        .nth(1)
-        .and_then(|rest| Some(&rest[..rest.iter().position(|&byte| byte == b'}')?]));
-    CHECKSUM.checksum(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % 16_384
 }
 
 fn connect(client: &Client) -> Option<Connection> {

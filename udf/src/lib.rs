@@ -6,6 +6,8 @@
 mod abi;
 mod config;
 mod discovery;
+#[path = "../../src/model/hash_slot.rs"]
+mod hash_slot;
 mod hooks;
 mod keys;
 mod link;

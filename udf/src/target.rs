@@ -41,7 +41,7 @@ impl Layout {
     }
 
     pub fn link_for(&self, key: &[u8]) -> &Arc<Link> {
-        let slot = discovery::slot(key);
+        let slot = crate::hash_slot::slot(key);
         let range = self.found.slots.iter().find(|(slots, _)| slots.contains(&slot));
         &self.primaries[range.map_or(0, |(_, primary)| *primary)].1
     }
