@@ -32,6 +32,16 @@ impl Reply {
         Self::Bulk(text.into().into_bytes())
     }
 
+    /// The bytes that a row's reply keeps in memory.
+    pub fn row_size(&self) -> usize {
+        match self {
+            Self::Bulk(bytes) => bytes.len(),
+            Self::Row { row, .. } => row.1.size(),
+            Self::Encoded(resp) => resp.len(),
+            _ => 0,
+        }
+    }
+
     pub fn count(count: impl TryInto<i64>) -> Self {
         Self::Integer(count.try_into().unwrap_or(i64::MAX))
     }

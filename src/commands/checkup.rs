@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use crate::cache::{BinlogState, Coverage};
 use crate::error::{Result, unless_refused};
 use crate::feed::hooks::probe::{self, Verdict};
-use crate::model::{TableDef, TableName, WriteMode};
+use crate::model::{Scope, TableDef, TableName, WriteMode};
 use crate::settings::FeedMode;
 use crate::source::schema::{self, Blueprint};
-use crate::source::{Flavor, Session};
+use crate::source::{Flavor, Session, foreign_keys};
 use crate::sql;
 
 const SECRETS: [&str; 12] = [
@@ -52,6 +52,8 @@ impl Finding {
 
 pub struct Checkup {
     pub blueprint: Arc<Blueprint>,
+    /// The setting `tables`.
+    pub patterns: String,
     pub feed: FeedMode,
     pub binlog: BinlogState,
     /// Tables that are not reached in this time are left out.
@@ -121,6 +123,13 @@ impl Examination<'_> {
                 format!("GRANT SELECT ON {}.* TO {};", sql::identifier(blueprint.scope.database()), self.account);
             self.findings.push(Finding::problem("the account sees no table that matches mycache.tables", grant));
         }
+        for pattern in Scope::patterns(&self.checkup.patterns).filter(|_| !names.is_empty()) {
+            let scope = Scope::new(blueprint.scope.database(), pattern).lowercase();
+            if names.iter().all(|name| scope.check(&name.lowercase()).is_err()) {
+                let what = format!("{pattern} in mycache.tables matches no table that the account can see");
+                self.findings.push(Finding::note(what, "Correct it, or grant SELECT on its tables."));
+            }
+        }
         names.extend(
             blueprint.tables.0.keys().cloned().chain(blueprint.queries.keys().map(|name| TableName::of_query(name))),
         );
@@ -149,12 +158,41 @@ impl Examination<'_> {
 
     fn unserved(&mut self, name: &TableName, why: String) -> Result<()> {
         let table = sql::table(name);
-        let fix = match unless_refused(self.session.run(&format!("SELECT * FROM {table} LIMIT 0")))? {
-            None => format!("GRANT SELECT ON {table} TO {};", self.account),
-            Some(()) => format!("ALTER TABLE {table} ADD COLUMN row_id BIGINT UNSIGNED AUTO_INCREMENT PRIMARY KEY;"),
-        };
-        self.findings.push(Finding::problem(why, fix));
+        if unless_refused(self.session.run(&format!("SELECT * FROM {table} LIMIT 0")))?.is_none() {
+            self.findings.push(Finding::problem(why, format!("GRANT SELECT ON {table} TO {};", self.account)));
+            return Ok(());
+        }
+        let definition = foreign_keys::show_create(self.session, name)?.unwrap_or_default();
+        let takes_new_key =
+            !["PRIMARY KEY", "AUTO_INCREMENT", "PARTITION BY"].iter().any(|own| definition.contains(own));
+        self.findings.push(if takes_new_key {
+            // An invisible column leaves `SELECT *` and an INSERT without a column list as they were.
+            let key = "mycache_id BIGINT UNSIGNED AUTO_INCREMENT INVISIBLE PRIMARY KEY";
+            let what = format!("{why}. Leave it out of mycache.tables, or add a key, which rebuilds the table:");
+            Finding::problem(what, format!("ALTER TABLE {table} ADD COLUMN {key};"))
+        } else {
+            Finding::note(why, "Give it another key, or leave it out of mycache.tables.")
+        });
         Ok(())
+    }
+
+    fn secrets(&mut self, def: &TableDef) {
+        let secrets = def.columns.iter().map(|column| &*column.name).filter(|name| looks_secret(name));
+        let (in_key, others): (Vec<&str>, Vec<&str>) = secrets.partition(|name| def.key_names().contains(name));
+        if !in_key.is_empty() {
+            let what = format!("the key of {} looks like a secret, and Redis's key names show it", def.label);
+            self.findings.push(Finding::note(what, "Leave the table out of mycache.tables."));
+        }
+        if !others.is_empty() {
+            let excluded = others.iter().copied().chain(def.policy.exclude.iter().map(String::as_str));
+            let what = format!(
+                "{} serves columns that look like secrets: {}. Set this in the file that mycache.catalog names, then run MYCACHE.RELOAD:",
+                def.label,
+                others.join(", ")
+            );
+            let heading = Finding::problem(what, format!("[table.{}]", toml::Value::from(&*def.label)));
+            self.findings.push(heading.and(format!("exclude = {}", toml::Value::from(excluded.collect::<Vec<_>>()))));
+        }
     }
 
     fn table(&mut self, def: &TableDef) -> Result<()> {
@@ -180,20 +218,7 @@ impl Examination<'_> {
         if def.query.is_some() {
             return Ok(());
         }
-        let secrets: Vec<&str> =
-            def.columns.iter().map(|column| &*column.name).filter(|name| looks_secret(name)).collect();
-        if !secrets.is_empty() {
-            let excluded =
-                toml::Value::from([secrets.clone(), def.policy.exclude.iter().map(String::as_str).collect()].concat());
-            let what = format!(
-                "{label} serves columns that look like secrets: {}. Add this to the catalog:",
-                secrets.join(", ")
-            );
-            self.findings.push(
-                Finding::problem(what, format!("[table.{}]", toml::Value::from(&**label)))
-                    .and(format!("exclude = {excluded}")),
-            );
-        }
+        self.secrets(def);
         let mut parents: Vec<String> = def.cascades.iter().map(|cascade| cascade.parent.to_string()).collect();
         parents.sort();
         parents.dedup();
@@ -240,7 +265,7 @@ impl Examination<'_> {
                 let grant = format!("GRANT TRIGGER ON {}.* TO {};", sql::identifier(&def.name.database), self.account);
                 let script = format!("redis-cli --raw MYCACHE.HOOKS '{}' | mysql", def.label.replace('\'', r"'\''"));
                 self.findings.push(
-                    Finding::problem(format!("the hooks of {} do not work: {problem}", def.label), grant).and(script),
+                    Finding::problem(format!("the hooks of {} do not work: {problem}. With the plug-in installed as docs/hooks.md says, run:", def.label), grant).and(script),
                 );
             }
         }

@@ -1,5 +1,7 @@
 //! DOCTOR: what is wrong with Redis and the settings, and the report. `checkup` examines MySQL.
 
+use std::time::Duration;
+
 use super::checkup::{Checkup, Finding};
 use crate::cache::Coverage;
 use crate::engine::{Call, Engine, Halt, UNREACHED};
@@ -9,17 +11,22 @@ use crate::model::WriteMode;
 use crate::reply::Reply;
 use crate::sql;
 
-pub fn doctor(engine: &mut Engine, _: &Call) -> Result<Reply, Halt> {
+pub fn doctor(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     let Ok(blueprint) = engine.blueprint() else {
         let unset = Finding::problem("mycache.url is not set", "CONFIG SET mycache.url mysql://user@host/database");
         return Ok(report([unset].into_iter().chain(of_redis(engine))));
     };
-    if engine.is_connecting() {
+    if engine.is_connecting() || engine.may_yet_reach_binlog(call) {
         return Err(Halt::Later);
     }
     let rules = &engine.settings.rules;
-    let checkup =
-        Checkup { blueprint, feed: rules.feed, binlog: engine.cache.binlog.clone(), patience: rules.timeout * 5 };
+    let checkup = Checkup {
+        blueprint,
+        patterns: engine.settings.text("tables").into(),
+        feed: rules.feed,
+        binlog: engine.cache.binlog.clone(),
+        patience: rules.timeout * 5,
+    };
     let (connector, timeout) = (engine.connector()?, rules.timeout);
     Err(Halt::job(
         // Only a new connection shows the current password and grants.
@@ -52,7 +59,14 @@ fn of_connection(engine: &Engine, error: &Error) -> Finding {
         Some(1045 | 1698 | 1130) => {
             format!("Check mycache.password-file, or: CREATE USER {user} IDENTIFIED BY '<password>';")
         }
-        Some(1044) => format!("GRANT SELECT ON {database}.* TO {user};"),
+        Some(1044) => {
+            // This error names the account as 'user'@'host'.
+            let host = error.message.split_once("'@'").and_then(|(_, rest)| rest.split('\'').next()).unwrap_or("%");
+            format!(
+                "GRANT SELECT ON {database}.* TO {user}@{};  -- if the URL names the right database",
+                sql::identifier(host)
+            )
+        }
         Some(1049) => "Name an existing database in mycache.url.".into(),
         Some(1040 | 1203 | 1226) => "Raise max_connections in MySQL, or lower mycache.pool-size.".into(),
         _ => "Check the host and port in mycache.url, the mycache.tls settings, and that MySQL is running.".into(),
@@ -73,6 +87,12 @@ fn of_redis(engine: &Engine) -> Vec<Finding> {
     } else if !server.evicts_keys_that_expire() {
         let what = "Redis's maxmemory-policy is noeviction, so the cache stops storing rows at 80% of maxmemory";
         findings.push(Finding::problem(what, "CONFIG SET maxmemory-policy volatile-lru"));
+    }
+    let keeps_for_good =
+        engine.settings.rules.ttl.is_zero() || policies().any(|policy| policy.ttl == Some(Duration::ZERO));
+    if keeps_for_good && server.has_memory_limit() && !server.evicts_any_key() {
+        let what = "Redis cannot evict rows with a ttl of 0, so the cache stops storing them at 80% of maxmemory";
+        findings.push(Finding::note(what, "Give them a ttl, or make maxmemory large enough for all of them."));
     }
     if let Some(risk) = Engine::queue_risk().filter(|_| policies().any(|policy| policy.write == WriteMode::Behind)) {
         findings

@@ -1,5 +1,9 @@
 //! GET, GETKEY, MGET, MGETJSON and KEY.
 
+use std::rc::Rc;
+
+use foldhash::HashSet;
+
 use super::ids;
 use crate::cache::Store;
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
@@ -42,7 +46,7 @@ pub fn get_key(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 }
 
 fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(View, bool)> {
-    let (mut columns, mut is_json, mut wants_fresh) = (None, false, false);
+    let (mut columns, mut is_json, mut wants_fresh) = (None::<Rc<[usize]>>, false, false);
     while let Some(word) = options.split_off_first() {
         if word.eq_ignore_ascii_case(b"JSON") {
             is_json = true;
@@ -57,6 +61,9 @@ fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(Vie
                 Code::Err.because(format!("unexpected {word} after the id ({key}); expected FIELDS, JSON or FRESH"))
             );
         }
+    }
+    if is_json && columns.as_ref().is_some_and(|all| all.iter().collect::<HashSet<_>>().len() < all.len()) {
+        return Err(Code::Err.because("a JSON object cannot have a column twice"));
     }
     Ok((if is_json { View::Json(columns) } else { View::Pairs(columns) }, wants_fresh))
 }

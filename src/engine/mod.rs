@@ -26,6 +26,7 @@ mod writers;
 mod writes;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::backend::Backend;
 pub use self::call::{Call, Halt, Handler};
@@ -127,6 +128,12 @@ impl Engine {
     /// Whether it is too early to say if the binlog can be followed.
     pub fn is_connecting(&self) -> bool {
         self.feed_due > Tick::now()
+    }
+
+    /// Whether a follower that has failed may not have tried again since the call arrived.
+    pub fn may_yet_reach_binlog(&self, call: &Call) -> bool {
+        let retry = Duration::from_millis(1500).min(self.settings.rules.timeout * 2);
+        self.feed().is_some() && self.visibility.is_none() && Tick::now().since(call.arrived) < retry
     }
 
     pub fn is_sweeping(&self) -> bool {

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use super::writes::check_routing;
 use super::{Call, Engine, Halt, View};
 use crate::cache::{Answer, Batch, Cache, Fetched, Found, Tick, Ticket, Tolerance};
-use crate::error::{Error, Result};
+use crate::error::{Code, Error, Result};
 use crate::host::{Client, Entry, Keyspace, Memos, Need, Permission, User};
 use crate::model::{Key, TableDef, TableId, WriteMode};
 use crate::reply::Reply;
 use crate::source::{Session, locks, results, rows, schema};
+
+const MOST_REPLY_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -32,6 +34,7 @@ pub struct Read {
     request: Request,
     slots: Vec<Slot>,
     missing: usize,
+    bytes: usize,
 }
 
 enum Slot {
@@ -76,9 +79,19 @@ impl Request {
 }
 
 impl Read {
-    fn fill(&mut self, slot: usize, reply: Reply) {
-        self.slots[slot] = Slot::Ready(reply);
+    fn fill(&mut self, slot: usize, reply: Reply) -> Result<()> {
+        self.slots[slot] = self.admit(reply)?;
         self.missing -= 1;
+        Ok(())
+    }
+
+    fn admit(&mut self, reply: Reply) -> Result<Slot> {
+        self.bytes += reply.row_size();
+        if self.bytes > MOST_REPLY_BYTES && self.request.quantity == Quantity::Many {
+            let most = MOST_REPLY_BYTES >> 20;
+            return Err(Code::Err.because(format!("the rows add up to over {most} MiB; ask for fewer at a time")));
+        }
+        Ok(Slot::Ready(reply))
     }
 
     /// The reply, once no row is missing.
@@ -104,8 +117,9 @@ impl Engine {
         let keyspace = self.keyspace(Some(call));
         let now = if call.client.is_some() { call.arrived } else { self.cache.now() };
         let reader = Reader { user: call.user, client: call.client, tolerance: Tolerance::Bound, now };
-        let (mut slots, mut missing) = (Vec::new(), 0);
+        let mut read = Read { request, slots: Vec::new(), missing: 0, bytes: 0 };
         for key in keys {
+            let request = &read.request;
             let queued = self.queued_row(call, request.table, &request.def, key, request.wants_fresh)?;
             let reply = match queued.map(|base| base.row) {
                 Some(row) => {
@@ -113,24 +127,24 @@ impl Engine {
                 }
                 None => request.look_up(&mut self.cache, &keyspace, &reader, key)?,
             };
-            match reply {
+            let slot = match reply {
                 Some(reply) if request.quantity == Quantity::One => return Ok(reply),
-                Some(reply) => slots.push(Slot::Ready(reply)),
+                Some(reply) => read.admit(reply)?,
                 None => {
-                    slots.push(Slot::Missing(key.clone()));
-                    missing += 1;
+                    read.missing += 1;
+                    Slot::Missing(key.clone())
                 }
-            }
+            };
+            read.slots.push(slot);
         }
-        let mut read = Read { request, slots, missing };
         read.take_reply()
-            .ok_or_else(|| self.cache.check_room(missing).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read))))
+            .ok_or_else(|| self.cache.check_room(read.missing).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read))))
     }
 
     pub(super) fn fetch_for_write(&self, table: TableId, def: &Arc<TableDef>, key: Key) -> Halt {
         let request =
             Request { table, def: def.clone(), view: View::ForWrite, quantity: Quantity::One, wants_fresh: false };
-        let read = Read { request, slots: vec![Slot::Missing(key)], missing: 1 };
+        let read = Read { request, slots: vec![Slot::Missing(key)], missing: 1, bytes: 0 };
         self.cache.check_room(1).map_or_else(Halt::Fail, |()| Halt::Read(Box::new(read)))
     }
 
@@ -210,9 +224,8 @@ impl Engine {
                 Ok(view.of_row(def, row))
             }
         });
-        match reply {
-            Ok(reply) => read.fill(ticket.slot, reply),
-            Err(error) => return self.fail_call(ticket.call, error),
+        if let Err(error) = reply.and_then(|reply| read.fill(ticket.slot, reply)) {
+            return self.fail_call(ticket.call, error);
         }
         if let Some(reply) = read.take_reply() {
             self.calls.finish(ticket.call, reply);
@@ -235,7 +248,7 @@ impl Engine {
         );
         for (slot, key) in read.missing_keys().map(|(slot, key)| (slot, key.clone())).collect::<Vec<_>>() {
             let reply = read.request.look_up(&mut self.cache, &keyspace, &reader, &key).ok()??;
-            read.fill(slot, reply);
+            read.fill(slot, reply).ok()?;
         }
         read.take_reply()
     }

@@ -108,14 +108,14 @@ impl Engine {
             return;
         }
         let (keyspace, began, prefix) = (self.keyspace(None), Tick::now(), &self.settings.place.prefix);
-        let has_rows = |id: &TableId| {
+        let is_row = |id: &TableId, key: &[u8]| {
             run.table.is_none_or(|only| only == *id)
-                && self.cache.table(*id).is_some_and(|table| table.def.query.is_none())
+                && self.cache.table(*id).is_some_and(|table| table.def.query.is_none() && table.def.could_have(key))
         };
         while run.wanted > 0 && Tick::now().since(began) < TURN / 4 {
             let has_more = keyspace.scan(&mut run.cursor, &mut |key| {
                 let table = key::stem_of(prefix, key).and_then(|stem| self.cache.owner_of(stem));
-                if let Some(table) = table.filter(|id| run.wanted > 0 && has_rows(id)) {
+                if let Some(table) = table.filter(|id| run.wanted > 0 && is_row(id, key)) {
                     run.found.push((table, key.into()));
                     run.wanted -= 1;
                 }

@@ -101,6 +101,11 @@ impl TableDef {
         Ok(key)
     }
 
+    /// False for a key that merely starts like this table's.
+    pub fn could_have(&self, key: &[u8]) -> bool {
+        key::parts(key).count() == self.key.len() && self.key_of(key::parts(key)).is_ok_and(|own| *own == *key)
+    }
+
     /// Whether MySQL may find a row under a spelling other than its own.
     pub fn is_collated(&self) -> bool {
         self.key.iter().any(|column| matches!(column.kind, KeyType::Text(..)))

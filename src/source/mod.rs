@@ -2,7 +2,7 @@
 
 mod bindings;
 mod connector;
-mod foreign_keys;
+pub mod foreign_keys;
 pub mod locks;
 mod pool;
 mod queries;

@@ -17,7 +17,8 @@ fn doing_what_doctor_prints_leaves_no_problem() {
     let sql = "REVOKE REPLICATION SLAVE ON *.* FROM cache; CREATE TABLE `no'key` (v INT); CREATE TABLE other.parent LIKE t; \
         CREATE TABLE `a\"b` (id INT PRIMARY KEY, passwordHash TEXT, api_key TEXT, password_changed_at DATE, parent INT, \
         FOREIGN KEY (parent) REFERENCES other.parent (id) ON DELETE CASCADE); \
-        CREATE TABLE memory (id INT PRIMARY KEY) ENGINE = MEMORY";
+        CREATE TABLE resets (token CHAR(32) PRIMARY KEY); CREATE TABLE counted (id INT AUTO_INCREMENT, KEY (id)); \
+        CREATE TABLE parted (v INT) PARTITION BY HASH (v); CREATE TABLE memory (id INT PRIMARY KEY) ENGINE = MEMORY";
     let mut rig = Setup { sql, mysqld: Some(&["--binlog-format=MIXED"]), ..Setup::default() }.start();
     let mut catalog = String::from("[table.t]\nwrite = 'behind'\n");
     use_catalog(&mut rig, &catalog);
@@ -30,6 +31,7 @@ fn doing_what_doctor_prints_leaves_no_problem() {
         "passwordHash, api_key.",
         "maxmemory",
         "appendonly",
+        "key of resets looks like a secret",
     ] {
         assert!(first.contains(word) && !first.contains(testbed::PASSWORD), "{word} in {first}");
     }
@@ -45,6 +47,10 @@ fn doing_what_doctor_prints_leaves_no_problem() {
         use_catalog(&mut rig, &catalog);
         report.starts_with("No problems") && rig.client.status("")["health"] == "ok" && report.contains("cascade into")
     });
+    rig.db.run("INSERT INTO `no'key` VALUES (1)");
+    rig.client.run("CONFIG SET mycache.tables *,ordrs mycache.ttl 0");
+    let report = rig.client.text("MYCACHE.DOCTOR");
+    assert!(report.contains("ordrs in mycache.tables") && report.contains("ttl of 0"), "{report}");
 }
 
 #[test]
@@ -56,6 +62,9 @@ fn doctor_names_a_missing_url_a_refused_login_and_missing_hooks() {
     assert!(client.text("MYCACHE.DOCTOR").contains("CONFIG SET mycache.url"));
     client.run(&format!("CONFIG SET mycache.url mysql://cache:wrong@127.0.0.1:{}/app", rig.server().port));
     assert!(client.text("MYCACHE.DOCTOR").contains("CREATE USER `cache`"));
+    rig.db.run("CREATE USER bare@'127.0.0.1'");
+    client.run(&format!("CONFIG SET mycache.url mysql://bare@127.0.0.1:{}/app", rig.server().port));
+    assert!(client.text("MYCACHE.DOCTOR").contains("GRANT SELECT ON `app`.* TO `bare`@`127.0.0.1`;"));
 }
 
 #[test]
@@ -102,6 +111,19 @@ fn verify_finds_and_repairs_what_no_feed_saw() {
         assert_eq!(rig.client.status("t")["rows_wrong"], "4");
         rig.client.refused("ERR", "MYCACHE.VERIFY t SAMPLE 0");
     }
+}
+
+#[test]
+fn keys_that_only_look_like_rows_are_never_sent_to_mysql() {
+    let mut rig = Rig::manual("GRANT UPDATE ON t TO cache");
+    rig.client.v("t 1");
+    let stamp = rig.client.text("HGET mycache:t:{1} @mycache");
+    for stray in ["{1}:lock", "{abc}", "{01}", "{", "{1); UPDATE t SET v = 77 WHERE id IN (1}"] {
+        rig.client.try_parts(&["HSET", &format!("mycache:t:{stray}"), "@mycache", &stamp]).unwrap();
+    }
+    assert_eq!((rig.client.text("MYCACHE.VERIFY t"), rig.client.hit("t 1")), ("checked 1 wrong 0".into(), Some(1)));
+    rig.client.run("DEL mycache:t:{1} mycache:t:{1}:lock mycache:t:{abc} mycache:t:{01} mycache:t:{");
+    assert_eq!((rig.client.text("MYCACHE.VERIFY t"), rig.client.v("t 1")), ("checked 0 wrong 0".into(), Some(1)));
 }
 
 #[test]

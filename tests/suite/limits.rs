@@ -22,6 +22,19 @@ fn too_many_or_too_long_ids_are_refused() {
 }
 
 #[test]
+fn a_reply_cannot_multiply_a_large_row_without_bound() {
+    let mut rig =
+        Rig::manual("CREATE TABLE big (id INT PRIMARY KEY, v LONGTEXT) SELECT 1 AS id, REPEAT('x', 1 << 20) AS v");
+    // First as misses, then as hits.
+    for command in ["MGET", "MGET", "MGETJSON"] {
+        assert!(
+            rig.client.refused("ERR", &format!("MYCACHE.{command} big{}", " 1".repeat(10_000))).contains("128 MiB")
+        );
+    }
+    rig.client.refused("ERR", "MYCACHE.GET big 1 FIELDS 2 v v JSON");
+}
+
+#[test]
 fn an_oversized_row_is_served_without_being_stored() {
     let mut rig = Rig::manual(
         "CREATE TABLE b (id INT PRIMARY KEY, body LONGBLOB); INSERT INTO b VALUES (1, REPEAT('x', 5000000))",
