@@ -231,13 +231,13 @@ fn wait_covers_a_write_that_had_to_fetch_its_row() {
 #[test]
 fn a_write_builds_on_what_the_feed_has_reported() {
     let mut rig = behind("");
-    ["MYCACHE.INCRBY t 1 v 1", "MYCACHE.DRAIN"].iter().for_each(|line| _ = rig.client.run(line));
+    // After SYNC, the first write's own event cannot evict the row in place of the update below.
+    ["MYCACHE.INCRBY t 1 v 1", "MYCACHE.DRAIN", "MYCACHE.SYNC"].iter().for_each(|line| _ = rig.client.run(line));
     wait_until("the row is cached", || rig.client.v("t 1").is_some() && rig.client.exists("mycache:t:{1}"));
     let evicted = rig.client.stat("rows_evicted");
     rig.db.run("UPDATE t SET v = 100");
-    wait_until("the change is handled", || {
-        rig.client.stat("rows_evicted") > evicted && rig.client.v("t 1") == Some(100)
-    });
+    wait_until("the change is handled", || rig.client.stat("rows_evicted") > evicted);
+    assert_eq!(rig.client.v("t 1"), Some(100));
     wait_until("the row is cached again", || rig.client.v("t 1").is_some() && rig.client.exists("mycache:t:{1}"));
     assert_eq!((rig.client.number("MYCACHE.INCRBY t 1 v 1"), rig.client.v("t 1")), (101, Some(101)));
 }
