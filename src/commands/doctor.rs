@@ -94,7 +94,9 @@ fn of_redis(engine: &Engine) -> Vec<Finding> {
         let what = "Redis cannot evict rows with a ttl of 0, so the cache stops storing them at 80% of maxmemory";
         findings.push(Finding::note(what, "Give them a ttl, or make maxmemory large enough for all of them."));
     }
-    if let Some(risk) = Engine::queue_risk().filter(|_| policies().any(|policy| policy.write == WriteMode::Behind)) {
+    if let Some(risk) =
+        Engine::queue_risk(server).filter(|_| policies().any(|policy| policy.write == WriteMode::Behind))
+    {
         findings
             .push(Finding::problem(format!("write-behind is refused: {}", risk.0), format!("CONFIG SET {}", risk.1)));
     }

@@ -6,12 +6,12 @@ use super::ids;
 use crate::cache::{Reason, Witness};
 use crate::engine::{Call, Engine, Halt};
 use crate::error::{Code, Result, shown};
-use crate::host::{Permission, Server, Waker};
+use crate::host::{Permission, Waker};
 use crate::model::{Key, Mark, TableId, TableName, has_own_slot, slot};
 use crate::reply::Reply;
 
 pub fn invalidate(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
-    check_primary()?;
+    check_primary(call)?;
     ids::check_size(call.arguments)?;
     call.routed_by().map_or(Ok(()), |id| engine.check_not_arriving(id))?;
     let is_plugin = call.client.is_some_and(|client| engine.plugins.includes(client.id()));
@@ -61,10 +61,10 @@ fn drop_dependents(engine: &mut Engine, name: &TableName, witness: Witness) {
 }
 
 pub fn flush(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
-    check_primary()?;
+    check_primary(call)?;
     let outcome = flush_named(engine, call);
     // Now, so that a SAVE or FAILOVER behind this call cannot bring the rows back. In a cluster, MULTI has one slot.
-    if call.may_block() || !Server::now().is_cluster() {
+    if call.may_block() || !call.server().is_cluster() {
         engine.tend_succession();
     }
     Waker::wake();
@@ -116,8 +116,8 @@ fn unless_nothing_is_cached(call: &Call, outcome: Result<Reply, Halt>, reply: Re
     if matches!(outcome, Err(Halt::Load(_))) && !call.may_block() { Ok(reply) } else { outcome }
 }
 
-pub fn check_primary() -> Result<()> {
-    if Server::now().is_replica() {
+pub fn check_primary(call: &Call) -> Result<()> {
+    if call.server().is_replica() {
         return Err(Code::ReadOnly.because("a replica's entries are the primary's; send this to the primary"));
     }
     Ok(())

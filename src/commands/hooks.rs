@@ -42,7 +42,7 @@ pub fn hooks(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 pub fn notice(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
     if call.arguments[1] != b"LINK" {
         // Sends the plug-in looking for the primary.
-        evict::check_primary()?;
+        evict::check_primary(call)?;
     }
     match (call.arguments[1], &call.arguments[2..]) {
         (b"IDS", _) => return evict::invalidate(engine, &call.without_first_argument()),

@@ -11,7 +11,7 @@ use crate::reply::Reply;
 use crate::source::rows;
 
 pub fn verify(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
-    check_primary()?;
+    check_primary(call)?;
     let sample = match call.arguments[2..] {
         [] => None,
         [word, count] if word.eq_ignore_ascii_case(b"SAMPLE") => Some(ids::positive(word, Some(count))?),

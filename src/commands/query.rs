@@ -2,7 +2,6 @@
 
 use crate::engine::{Call, Engine, Halt, Quantity, Request, View};
 use crate::error::{Code, Error, shown};
-use crate::host::Server;
 use crate::reply::Reply;
 
 pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
@@ -36,7 +35,7 @@ pub fn query(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 fn tag_without_parameters<'a>(engine: &mut Engine, call: &'a Call) -> Result<&'a [u8], Error> {
     let name = call.arguments[1];
     match call.routed_by() {
-        _ if !Server::now().is_cluster() => Ok(name),
+        _ if !call.server().is_cluster() => Ok(name),
         Some(word) => Ok(word),
         None => engine.check_route(name).map(|()| name),
     }

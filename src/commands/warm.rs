@@ -9,7 +9,7 @@ use crate::host::Waker;
 use crate::reply::Reply;
 
 pub fn warm(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
-    check_primary()?;
+    check_primary(call)?;
     let options = &call.arguments[2..];
     let is_stop = matches!(options, [word] if word.eq_ignore_ascii_case(b"STOP"));
     let pace = (!is_stop).then(|| parse_pace(options)).transpose()?;

@@ -67,7 +67,7 @@ pub fn delete(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
 }
 
 pub fn drain(engine: &mut Engine, call: &Call) -> Result<Reply, Halt> {
-    check_primary()?;
+    check_primary(call)?;
     engine.drain(call)
 }
 
@@ -81,7 +81,7 @@ fn write(
             .because("a write cannot run inside MULTI or a script; nothing was written")
             .into());
     }
-    check_primary()?;
+    check_primary(call)?;
     engine.on_table(call, |engine, table, def| {
         if def.policy.write == WriteMode::Off {
             let fix = "set write = \"through\" or \"behind\" for it in the catalog";

@@ -8,6 +8,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleKey, RedisModuleString}
 use smallvec::SmallVec;
 
 use super::open_key::{Cursor, Open};
+use super::plain::{Audience, set_pairs};
 use super::server::context;
 use super::string::{Str, bytes};
 use super::{Form, Memos, OK, Server, Tracked, dump, tracking};
@@ -133,19 +134,9 @@ impl Keyspace {
             fields.extend(value.iter().flat_map(|value| [field.raw(), value.raw()]));
         }
         let is_silent = !unlink(&hash, name) && Tracked::contains(name.bytes());
-        // SAFETY: the key is open for writing and empty. Each format matches its arguments.
+        // SAFETY: the key is open for writing and empty. The format matches its arguments.
         unsafe {
-            for pair in fields.chunks_exact(2) {
-                api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
-            }
-            api!(RedisModule_Replicate(
-                context(),
-                c"HSET".as_ptr(),
-                c"sv".as_ptr(),
-                name.raw(),
-                fields.as_ptr(),
-                fields.len()
-            ));
+            set_pairs(&hash, name, &fields, Audience::All);
             if let Some(at) = expiry {
                 api!(RedisModule_SetAbsExpire(hash.0, at));
                 api!(RedisModule_Replicate(context(), c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), name.raw(), at));

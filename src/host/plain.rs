@@ -1,6 +1,6 @@
 //! The module's own small hashes, which are no entries. Writing needs `Server::takes_writes`.
 
-use redis_module::raw;
+use redis_module::raw::{self, RedisModuleString};
 
 use super::Keyspace;
 use super::keyspace::{END, announce, unlink};
@@ -29,21 +29,8 @@ impl Keyspace {
             unlink(&hash, &name);
         }
         let pairs: Vec<_> = pairs.iter().map(Str::raw).collect();
-        let format = if audience == Audience::All { c"sv" } else { c"Asv" };
-        // SAFETY: the key is open for writing, and is a hash or empty. The format matches the arguments.
-        unsafe {
-            for pair in pairs.chunks_exact(2) {
-                api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
-            }
-            api!(RedisModule_Replicate(
-                context(),
-                c"HSET".as_ptr(),
-                format.as_ptr(),
-                name.raw(),
-                pairs.as_ptr(),
-                pairs.len()
-            ));
-        }
+        // SAFETY: the key is open for writing, and is a hash or empty. The strings are still owned here.
+        unsafe { set_pairs(&hash, &name, &pairs, audience) };
         drop(hash);
         announce(&name, raw::REDISMODULE_NOTIFY_HASH, c"hset");
     }
@@ -56,5 +43,27 @@ impl Keyspace {
             announce(&name, raw::REDISMODULE_NOTIFY_GENERIC, c"del");
         }
         existed
+    }
+}
+
+/// Sets fields and values, given in turn, and replicates that as one `HSET`.
+///
+/// # Safety
+/// `hash` is open for writing, and is a hash or empty. `pairs` are valid strings.
+pub(super) unsafe fn set_pairs(hash: &Open, name: &Str, pairs: &[*mut RedisModuleString], audience: Audience) {
+    let format = if audience == Audience::All { c"sv" } else { c"Asv" };
+    // SAFETY: guaranteed by the caller. The format matches the arguments.
+    unsafe {
+        for pair in pairs.chunks_exact(2) {
+            api!(RedisModule_HashSet(hash.0, 0, pair[0], pair[1], END));
+        }
+        api!(RedisModule_Replicate(
+            context(),
+            c"HSET".as_ptr(),
+            format.as_ptr(),
+            name.raw(),
+            pairs.as_ptr(),
+            pairs.len()
+        ));
     }
 }

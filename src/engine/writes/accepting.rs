@@ -51,8 +51,7 @@ impl Engine {
     }
 
     /// Why the queue could be lost, and the setting that prevents it.
-    pub fn queue_risk() -> Option<(&'static str, &'static str)> {
-        let server = Server::now();
+    pub fn queue_risk(server: Server) -> Option<(&'static str, &'static str)> {
         if !server.has_aof() {
             return Some(("Redis's append-only file is off", "appendonly yes"));
         }
@@ -63,8 +62,8 @@ impl Engine {
 
     fn check_queue(&self, call: &Call, def: &TableDef, bytes: usize) -> Result<(), Halt> {
         let refusal = |why: &str| Code::Err.because(format!("write-behind is refused: {why}")).into();
-        let (queue, rules, server) = (&self.behind.queue, &self.settings.rules, Server::now());
-        if let Some((risk, setting)) = Self::queue_risk() {
+        let (queue, rules, server) = (&self.behind.queue, &self.settings.rules, call.server());
+        if let Some((risk, setting)) = Self::queue_risk(server) {
             return Err(refusal(&format!("{risk}; set {setting}")));
         }
         if let Some(obstacle) = &def.queue_obstacle {
@@ -97,7 +96,7 @@ impl Engine {
         write: &Write,
     ) -> Result<Option<Reply>, Halt> {
         let is_insert = matches!(write.action, Action::Insert(_));
-        if Server::now().is_cluster() && (!has_own_slot(key) || (is_insert && !self.slots.contains(slot(key)))) {
+        if call.server().is_cluster() && (!has_own_slot(key) || (is_insert && !self.slots.contains(slot(key)))) {
             return Ok(None);
         }
         self.prepare_slot(call, key)?;
@@ -155,7 +154,8 @@ impl Engine {
             return Err(self.synchronise_counter(def));
         };
         // In a cluster each shard hands out the ids of its own slots, so that no two hand out the same.
-        let is_own = |id: &String| !Server::now().is_cluster() || self.slots.is_settled(slot(id.as_bytes()));
+        let is_cluster = call.server().is_cluster();
+        let is_own = |id: &String| !is_cluster || self.slots.is_settled(slot(id.as_bytes()));
         let id = (counter.last + 1..).take(1 << 20).map(|id| id.to_string()).find(is_own);
         let id = id.ok_or_else(|| Code::TryAgain.because("this node has no slot"))?;
         let key = def

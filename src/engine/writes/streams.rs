@@ -45,7 +45,7 @@ impl Engine {
     pub(super) fn prepare_slot(&mut self, call: &Call, key: &[u8]) -> Result<()> {
         let slot = queue_slot(key);
         super::check_routing(call.routed_by(), key)?;
-        if Server::now().is_cluster() && !self.keyspace(Some(call)).owns(&self.queue_key(slot)) {
+        if call.server().is_cluster() && !self.keyspace(Some(call)).owns(&self.queue_key(slot)) {
             return Err(Code::TryAgain.because("the slot of this write-behind row is moving to another node"));
         }
         if !self.behind.adopted.contains(&slot) {
