@@ -340,11 +340,15 @@ impl Cache {
         self.queues().any(|misses| misses.may_send(&self.rules, now))
     }
 
-    /// The next batch to send, if some table has misses and may send them.
-    pub fn next_batch(&mut self) -> Option<Batch> {
+    /// The next batch to send, if some table has misses, may send them, and `is_admitted` to a connection.
+    pub fn next_batch(&mut self, is_admitted: impl Fn(&Definition) -> bool) -> Option<Batch> {
         let judge = Judge::new(&self.rules, &self.feeds, &self.shard);
         for _ in 0..self.turns.len() {
             let table = self.tables.get_mut(self.turns.pop()?)?;
+            if !is_admitted(table.def()) {
+                self.turns.join(table);
+                continue;
+            }
             let start = self.feeds.start_read(self.clock.event());
             let batch = batches::next(table, start, &self.rules, judge, &self.open_changes, &self.aliases);
             self.turns.join(table);

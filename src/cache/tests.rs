@@ -173,7 +173,7 @@ impl World {
                 self.cache.invalidate(&mut self.store, self.table, &key, Announcer::Client);
             }
             Step::Watermark => self.cache.raise_watermark(Mark(self.revealed as u64)),
-            Step::Send => self.sent.extend(self.cache.next_batch()),
+            Step::Send => self.sent.extend(self.cache.next_batch(|_| true)),
             Step::Execute(index) => {
                 if let Some(batch) = self.sent.remove(index) {
                     let fetched = self.execute(&batch);
@@ -324,7 +324,7 @@ fn more_than_two_batches_run_only_once_mysql_is_slow() {
         let is_sent = |&call: &u64| {
             let key = def.key_of([call.to_string().as_str()]).unwrap();
             cache.want(table, key, Ticket { call, index: 0 }, false, Tick::NEVER);
-            cache.next_batch().is_some()
+            cache.next_batch(|_| true).is_some()
         };
         calls.by_ref().take(2 * most).filter(is_sent).count()
     };

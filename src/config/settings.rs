@@ -15,7 +15,7 @@ use wildmatch::WildMatch;
 use crate::base::error::shown;
 use crate::schema::{Definition, FeedMode, Scope, TableName};
 
-pub const DEFAULTS: [(&str, &str); 22] = [
+pub const DEFAULTS: [(&str, &str); 23] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -31,6 +31,7 @@ pub const DEFAULTS: [(&str, &str); 22] = [
     ("stale-if-error-ms", "0"),
     ("timeout-ms", "1500"),
     ("pool-size", "8"),
+    ("spare-connections", "24"),
     ("max-row-bytes", "4194304"),
     ("max-result-bytes", "33554432"),
     ("max-queued-writes", "100000"),
@@ -93,6 +94,8 @@ pub struct Rules {
     pub stale_if_error: Duration,
     pub timeout: Duration,
     pub pool_size: usize,
+    /// Opened beyond the pool, only while slow jobs hold its connections.
+    pub spare_connections: usize,
     pub max_row_bytes: usize,
     pub max_result_bytes: usize,
     pub max_queued_writes: usize,
@@ -127,7 +130,11 @@ impl Rules {
         }
     }
 
-    /// The most connections that one kind of work may take, so that a table that is locked in MySQL leaves some free.
+    pub fn most_connections(&self) -> usize {
+        self.pool_size + self.spare_connections
+    }
+
+    /// The most connections that one kind of work may take.
     pub fn most_queries_at_once(&self) -> usize {
         (self.pool_size / 2).max(1)
     }
@@ -220,6 +227,7 @@ impl Settings {
             "stale-if-error-ms" => rules.stale_if_error = Duration::from_millis(number(value, 0..=TEN_YEARS * 1000)?),
             "timeout-ms" => rules.timeout = Duration::from_millis(number(value, 10..=3_600_000)?),
             "pool-size" => rules.pool_size = number(value, 1..=256)? as usize,
+            "spare-connections" => rules.spare_connections = number(value, 0..=1024)? as usize,
             "max-row-bytes" => rules.max_row_bytes = number(value, 0..=512 << 20)? as usize,
             "max-result-bytes" => rules.max_result_bytes = number(value, 1..=512 << 20)? as usize,
             "max-queued-writes" => rules.max_queued_writes = number(value, 1..=10_000_000)? as usize,

@@ -3,17 +3,30 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::CallId;
+use super::{CallId, Subject};
+use crate::base::Tick;
 use crate::base::error::{Error, Result};
 use crate::binlog::Visibility;
 use crate::mysql::{Connector, Session};
-use crate::schema::Mark;
+use crate::schema::{Mark, TableTag};
 
 pub trait Job: Send + 'static {
     type Output: Send + 'static;
 
     /// Runs on a worker, and runs again if its connection turns out to have been closed.
     fn run(&self, session: &mut Session, link: &Link) -> Result<Self::Output>;
+
+    fn subject(&self) -> Subject
+    where
+        Self: Sized,
+    {
+        Subject::of::<Self>(())
+    }
+
+    /// The tables that it reads, if it is a query.
+    fn tables(&self) -> Vec<TableTag> {
+        Vec::new()
+    }
 }
 
 /// What a job may use besides its connection.
@@ -54,12 +67,23 @@ impl<J: Job> AnyJob for J {
 /// A job on its way to MySQL.
 pub struct Task {
     job: Box<dyn AnyJob>,
+    subject: Subject,
     call: Option<CallId>,
+    sent: Tick,
 }
 
 impl Task {
     pub fn new(job: impl Job) -> Self {
-        Self { job: Box::new(job), call: None }
+        Self { subject: job.subject(), job: Box::new(job), call: None, sent: Tick::default() }
+    }
+
+    pub fn subject(&self) -> Subject {
+        self.subject
+    }
+
+    /// No two tasks are sent at the same time, so this tells them apart.
+    pub fn sent_at(self, sent: Tick) -> Self {
+        Self { sent, ..self }
     }
 
     /// Has the outcome go to a waiting call, and not to a feature.
@@ -99,6 +123,10 @@ const OWN_OUTPUT: &str = "a job comes back with its own output";
 impl Finished {
     pub fn call(&self) -> Option<CallId> {
         self.0.as_ref()?.0.call
+    }
+
+    pub fn sent(&self) -> Option<Tick> {
+        Some(self.0.as_ref()?.0.sent)
     }
 
     pub fn error(&self) -> Option<&Error> {

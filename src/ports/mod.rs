@@ -10,6 +10,7 @@ mod job;
 mod mysql;
 mod redis;
 mod reply;
+mod subject;
 mod threads;
 
 pub use client::{Access, Client, Permission, Protocol, Waiter};
@@ -21,6 +22,7 @@ pub use redis::{
     Streams,
 };
 pub use reply::Reply;
+pub use subject::Subject;
 pub use threads::connect_on_threads;
 
 /// Names one wait of one call. A call that waits again gets a new id, so whatever holds the old one wakes nobody.

@@ -51,7 +51,7 @@ fn pace(rules: &Rules) -> Pace {
 }
 
 fn new_pool(connector: &Arc<Connector>, rules: &Rules) -> Arc<Pool> {
-    Arc::new(Pool::new(connector.clone(), rules.pool_size, rules.timeout))
+    Arc::new(Pool::new(connector.clone(), rules.most_connections(), rules.timeout))
 }
 
 impl Threads {

@@ -7,7 +7,7 @@ use crate::base::{Clock, Tick};
 use crate::cache::Cache;
 use crate::config::catalog::Catalog;
 use crate::config::{Rules, Settings};
-use crate::ports::{Job, Redis, Task};
+use crate::ports::{Job, Redis, Subject, Task};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -54,14 +54,20 @@ impl<'a> Context<'a> {
         self.events.push_back(event);
     }
 
+    /// Whether a job could go out whose subject has no other job out.
     pub fn has_free_connection(&self) -> bool {
-        self.scheduler.has_free_connection(self.rules())
+        self.scheduler.has_free_connection(self.rules(), self.now())
     }
 
-    /// Sends a job whose outcome goes to `Feature::finish_job`. There must be a free connection.
+    /// Whether a job with this subject may go out now.
+    pub fn may_send(&self, subject: Subject) -> bool {
+        self.scheduler.admits(subject, std::iter::empty(), self.rules(), self.now())
+    }
+
+    /// Sends a job whose outcome goes to `Feature::finish_job`. The caller has asked one of the two above.
     pub fn submit(&mut self, job: impl Job) {
-        let (rules, now) = (self.rules(), self.now());
-        self.scheduler.submit(Task::new(job), rules, now);
+        let (tables, rules, now) = (job.tables(), self.rules(), self.clock.event());
+        self.scheduler.submit(Task::new(job), tables, rules, now);
     }
 
     pub fn wake_at(&mut self, due: Tick) {

@@ -10,8 +10,10 @@ use crate::base::error::Result;
 use crate::cache::{Answer, Batch, Cache, Fetched, Ticket};
 use crate::mysql::definitions::{self, Blueprint};
 use crate::mysql::{Session, locks, results, rows};
+use crate::ports::Subject;
 use crate::ports::{CallId, Job, Link, Permission};
 use crate::schema::Definition;
+use crate::schema::TableTag;
 
 pub struct FetchBatch {
     pub batch: Batch,
@@ -21,6 +23,14 @@ pub struct FetchBatch {
 
 impl Job for FetchBatch {
     type Output = Fetched;
+
+    fn subject(&self) -> Subject {
+        subject_of(&self.batch.def)
+    }
+
+    fn tables(&self) -> Vec<TableTag> {
+        queried_tables(&self.batch.def).collect()
+    }
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Fetched> {
         let Batch { def, keys, .. } = &self.batch;
@@ -63,6 +73,14 @@ impl Job for FetchBatch {
     }
 }
 
+fn subject_of(def: &Definition) -> Subject {
+    Subject::of::<FetchBatch>(def.stem())
+}
+
+fn queried_tables(def: &Definition) -> impl Iterator<Item = TableTag> {
+    def.as_query().into_iter().flat_map(|query| &query.dependencies).map(|own| TableTag::of(&own.table))
+}
+
 /// Queues the rows that a call lacks.
 pub(super) fn want(cache: &mut Cache, read: &Read, call: CallId, deadline: Tick) {
     let request = read.request();
@@ -72,7 +90,9 @@ pub(super) fn want(cache: &mut Cache, read: &Read, call: CallId, deadline: Tick)
 }
 
 pub fn start_batch(cx: &mut Context) -> bool {
-    let Some(batch) = cx.cache.next_batch() else { return false };
+    let (scheduler, rules, now) = (&*cx.scheduler, cx.rules(), cx.now());
+    let is_admitted = |def: &Definition| scheduler.admits(subject_of(def), queried_tables(def), rules, now);
+    let Some(batch) = cx.cache.next_batch(is_admitted) else { return false };
     let Ok(blueprint) = cx.tables.blueprint().cloned() else { return false };
     cx.submit(FetchBatch { batch, blueprint, most_result_bytes: cx.rules().max_result_bytes });
     true

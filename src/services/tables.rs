@@ -15,6 +15,7 @@ use crate::binlog::Alteration;
 use crate::cache::Reason;
 use crate::mysql::Session;
 use crate::mysql::definitions::{self, Blueprint};
+use crate::ports::Subject;
 use crate::ports::{CallId, Job, Link, Reply};
 use crate::schema::{Definition, Mark, Name, OnChange, Origin, QueryDef, TableDef, TableId, TableName, key};
 
@@ -243,6 +244,10 @@ pub struct LoadDefinition {
 impl Job for LoadDefinition {
     /// Also whether the server ignores letter case in table names.
     type Output = (Definition, bool);
+
+    fn subject(&self) -> Subject {
+        Subject::of::<Self>(&self.name)
+    }
 
     fn run(&self, session: &mut Session, _: &Link) -> Result<Self::Output> {
         Ok((definitions::load(session, &self.blueprint, &self.name)?, session.folds_names))

@@ -3,6 +3,7 @@
 use crate::base::error::{Error, Result};
 use crate::cache::{Coverage, Reason, Table};
 use crate::mysql::{Session, rows};
+use crate::ports::Subject;
 use crate::ports::{Job, Link, Permission, Reply};
 use crate::schema::{Key, Row, TableDef};
 use crate::services::reads::Overlay;
@@ -16,6 +17,10 @@ struct FetchRow {
 
 impl Job for FetchRow {
     type Output = Option<rows::Found>;
+
+    fn subject(&self) -> Subject {
+        Subject::of::<Self>(self.table.id)
+    }
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Self::Output> {
         rows::fetch(session, link.connector.points(), &self.table.def, std::slice::from_ref(&self.key))

@@ -11,6 +11,7 @@ use crate::base::error::Result;
 use crate::cache::UnplacedKeys;
 use crate::mysql::Session;
 use crate::mysql::spellings::KeyFacets;
+use crate::ports::Subject;
 use crate::ports::{CallId, Finished, Job, Link, Reply};
 use crate::schema::{Key, Point, Spelling, TableDef};
 use crate::services::evictions::{self, Invalidated};
@@ -44,6 +45,10 @@ pub struct FoundSpellings {
 
 impl Job for FindSpellings {
     type Output = FoundSpellings;
+
+    fn subject(&self) -> Subject {
+        Subject::of::<Self>(&self.def.name)
+    }
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<FoundSpellings> {
         let facets = KeyFacets::read(session, link.connector.points(), &self.def)?;
@@ -104,7 +109,10 @@ impl Feature for Spellings {
         if urgency != Urgency::Write {
             return false;
         }
-        while let Some((&call, waiting)) = self.waiting.iter_mut().find(|(_, waiting)| !waiting.is_sent) {
+        let may_go = |cx: &Context, waiting: &Waiting| {
+            !waiting.is_sent && cx.may_send(Subject::of::<FindSpellings>(&waiting.table.def.name))
+        };
+        while let Some((&call, waiting)) = self.waiting.iter_mut().find(|(_, waiting)| may_go(cx, waiting)) {
             let Some(stored) = cx.cache.unplaced_keys(waiting.table.id) else {
                 self.end(cx, call, Vec::new());
                 continue;

@@ -1,21 +1,29 @@
 //! Hands out the connections to MySQL, and watches which server they reach.
 
+mod connections;
+
 use std::collections::VecDeque;
 
+use indexmap::IndexMap;
+
+use self::connections::Connections;
 use super::{Context, Event, tables};
+use crate::base::Hasher;
 use crate::base::Tick;
 use crate::binlog::Bookmark;
 use crate::cache::Reason;
 use crate::config::Rules;
 use crate::mysql::Sighting;
+use crate::ports::Subject;
 use crate::ports::{Binlog, Finished, Mysql, Task};
+use crate::schema::TableTag;
 
 pub struct Scheduler {
     /// `None` while there is no URL.
     mysql: Option<Box<dyn Mysql>>,
-    running: usize,
+    connections: Connections,
     /// The jobs of waiting calls, until a connection is free.
-    queued: VecDeque<Task>,
+    queued: IndexMap<Subject, VecDeque<Task>, Hasher>,
     /// The server and the grants that the cache's content comes from.
     sighting: Sighting,
     /// When there was last a sign that the address leads to another server.
@@ -26,8 +34,8 @@ impl Scheduler {
     pub fn new(mysql: Option<Box<dyn Mysql>>) -> Self {
         Self {
             mysql,
-            running: 0,
-            queued: VecDeque::new(),
+            connections: Connections::new(),
+            queued: IndexMap::default(),
             sighting: Sighting { epoch: 1, ..Sighting::default() },
             address_doubted: Tick::default(),
         }
@@ -43,18 +51,30 @@ impl Scheduler {
     }
 
     pub fn running(&self) -> usize {
-        self.running
+        self.connections.in_use()
     }
 
-    pub(super) fn has_free_connection(&self, rules: &Rules) -> bool {
-        self.mysql.is_some() && self.running < rules.pool_size
+    pub(super) fn has_free_connection(&self, rules: &Rules, now: Tick) -> bool {
+        self.mysql.is_some() && self.connections.has_free(rules, now)
     }
 
-    pub(super) fn submit(&mut self, task: Task, rules: &Rules, now: Tick) {
+    /// See `Job::subject` and `Job::tables`.
+    pub(super) fn admits(
+        &self,
+        subject: Subject,
+        tables: impl Iterator<Item = TableTag>,
+        rules: &Rules,
+        now: Tick,
+    ) -> bool {
+        self.mysql.is_some() && self.connections.admits(subject, tables, rules, now)
+    }
+
+    /// `now` must be an event of the clock.
+    pub(super) fn submit(&mut self, task: Task, tables: Vec<TableTag>, rules: &Rules, now: Tick) {
         if let Some(mysql) = &mut self.mysql {
-            self.running += 1;
+            self.connections.take(task.subject(), tables, now);
             // The monitor confirms the address more often than this, so a job rarely has to.
-            mysql.submit(task, now.before(rules.max_stale / 2).max(self.address_doubted));
+            mysql.submit(task.sent_at(now), now.before(rules.max_stale / 2).max(self.address_doubted));
         }
     }
 
@@ -64,14 +84,14 @@ impl Scheduler {
     }
 
     pub(super) fn queue(&mut self, task: Task) {
-        self.queued.push_back(task);
+        self.queued.entry(task.subject()).or_default().push_back(task);
     }
 
     pub fn set_rules(&mut self, old: &Rules, new: &Rules) {
         if let Some(mysql) = &mut self.mysql {
             mysql.set_rules(new);
         }
-        if (old.pool_size, old.timeout) != (new.pool_size, new.timeout) {
+        if (old.pool_size, old.spare_connections, old.timeout) != (new.pool_size, new.spare_connections, new.timeout) {
             self.renew_connections(new);
         }
     }
@@ -95,12 +115,17 @@ impl Scheduler {
     }
 }
 
-/// Sends the next job of a call that still waits. Returns whether one was queued.
+/// Sends the next job of a call that still waits. Returns whether one could go.
 pub fn start_call_job(cx: &mut Context) -> bool {
-    let Some(task) = cx.scheduler.queued.pop_front() else { return false };
-    if task.call().is_some_and(|call| cx.calls.get_mut(call).is_some()) {
-        let (rules, now) = (cx.rules(), cx.now());
-        cx.scheduler.submit(task, rules, now);
+    let Some(index) = cx.scheduler.queued.keys().position(|&subject| cx.may_send(subject)) else { return false };
+    let Some((subject, mut tasks)) = cx.scheduler.queued.shift_remove_index(index) else { return false };
+    let is_awaited = |task: &Task| task.call().is_some_and(|call| cx.calls.get_mut(call).is_some());
+    if let Some(task) = std::iter::from_fn(|| tasks.pop_front()).find(is_awaited) {
+        let (rules, now) = (cx.rules(), cx.clock.event());
+        cx.scheduler.submit(task, Vec::new(), rules, now);
+    }
+    if !tasks.is_empty() {
+        cx.scheduler.queued.insert(subject, tasks);
     }
     true
 }
@@ -110,7 +135,7 @@ pub fn next_finished(cx: &mut Context) -> Option<Finished> {
     let finished = cx.scheduler.mysql.as_mut()?.next_finished();
     check_sighting(cx);
     let finished = finished?;
-    cx.scheduler.running -= 1;
+    cx.scheduler.connections.give_back(finished.sent()?, cx.clock.now());
     cx.health.record_job(finished.error());
     Some(finished)
 }
