@@ -17,6 +17,7 @@ use super::{Count, Reason, Table};
 
 const MOST_QUEUED: usize = 100_000;
 const MOST_QUEUED_BYTES: usize = 32 << 20;
+const ALWAYS_QUEUED: usize = 100;
 
 /// One read for a worker to run.
 pub struct Batch {
@@ -61,13 +62,28 @@ pub struct RangeRead {
     pub wants_watermark: bool,
 }
 
-/// Refuses `keys` more misses if they would overfill the queues.
-pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, keys: usize) -> Result<()> {
+/// Refuses `keys` more misses if they would overfill the queues. A table with `own` ids queued is not refused for the
+/// backlog of others.
+pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, own: usize, keys: usize) -> Result<()> {
+    if own < ALWAYS_QUEUED {
+        return Ok(());
+    }
     let (queued, bytes) = queues.fold((0, 0), |sum, own| (sum.0 + own.queued(), sum.1 + own.queued_bytes()));
     if queued + keys > MOST_QUEUED || bytes > MOST_QUEUED_BYTES {
         return Err(Code::Overloaded.because(format!("{queued} ids are already waiting for MySQL")));
     }
     Ok(())
+}
+
+/// See `Misses::queue_backups`.
+pub fn queue_backups(table: &mut Table, rules: &Rules, judge: Judge, turns: &mut Turns, now: Tick) {
+    if table.def().as_query().is_none() {
+        return;
+    }
+    let doubted: Vec<Tick> =
+        table.misses().starts().filter(|&start| judge.doubts_result(table, start)).map(|start| start.sent).collect();
+    table.misses_mut().queue_backups(rules.timeout, now, |start| doubted.contains(&start.sent));
+    turns.join(table);
 }
 
 pub fn enqueue(table: &mut Table, key: Key, readers: Readers, judge: Judge, turns: &mut Turns) {

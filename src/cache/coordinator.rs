@@ -313,8 +313,8 @@ impl Cache {
     }
 
     /// Refuses misses that would overfill the queue.
-    pub fn check_room(&self, keys: usize) -> Result<()> {
-        batches::check_room(self.queues(), keys)
+    pub fn check_room(&self, id: TableId, keys: usize) -> Result<()> {
+        batches::check_room(self.queues(), self.table(id).map_or(0, Table::queued), keys)
     }
 
     /// Asks for a row from MySQL.
@@ -359,10 +359,20 @@ impl Cache {
         None
     }
 
+    /// Has slow queries run again early, for callers who could not wait for two runs in a row.
+    pub fn queue_backups(&mut self, ids: impl Iterator<Item = TableId>) {
+        let judge = Judge::new(&self.rules, &self.feeds, &self.shard);
+        for id in ids {
+            if let Some(table) = self.tables.get_mut(id) {
+                batches::queue_backups(table, &self.rules, judge, &mut self.turns, self.clock.now());
+            }
+        }
+    }
+
     /// Stops counting a batch as running before its result is settled, so that MySQL can work on the next meanwhile.
     pub fn end_query(&mut self, batch: &Batch) {
         if let Some(table) = self.tables.get_mut(batch.table) {
-            table.misses_mut().note_answered(batch.sent);
+            table.misses_mut().note_answered(batch.sent, self.clock.now());
         }
     }
 

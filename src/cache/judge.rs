@@ -119,8 +119,8 @@ impl<'a> Judge<'a> {
     pub fn is_near_expiry(&self, table: &Table, stamp: Stamp, age: Duration) -> bool {
         let life = self.rules.lifetime(table.def().ttl(), stamp.is_watched);
         let life = life.map(|life| if stamp.is_watched { life } else { life.min(self.rules.max_stale) });
-        // Well before the earliest expiry, which is a tenth short of the lifetime.
-        life.is_some_and(|life| age > life - life / 4)
+        // Well before the earliest expiry, which is a tenth short of the lifetime, and early enough for a slow read to end.
+        life.is_some_and(|life| age + table.misses().usual_time() > life - life / 4)
     }
 
     pub fn may_serve_absence(&self, table: &Table, key: &[u8], stamp: Stamp, tolerance: Tolerance, now: Tick) -> bool {
@@ -200,6 +200,14 @@ impl<'a> Judge<'a> {
             // Visibility is left out here, because the worker may yet find a higher watermark.
             !table.changes().overtake_row(table.def(), key, start.with_watermark(Mark(u64::MAX)))
         })
+    }
+
+    /// Whether a read of a query that is still out may turn out unfit for those who joined it.
+    pub fn doubts_result(&self, table: &Table, start: ReadStart) -> bool {
+        let has_changed = |name| self.feeds.recent_rows().have_changed(TableTag::of(name), start);
+        self.feeds.is_replica()
+            || table.changes().overtake_table(start)
+            || (!table.is_timed() && table.def().sources().any(has_changed))
     }
 
     /// Whether one of the keys has a change that is not known to be visible.

@@ -13,6 +13,7 @@ use indexmap::IndexMap;
 use super::recent_changes::ReadStart;
 
 const MOST_KEYS: usize = 256;
+const RESULTS_RELOADED_AT_ONCE: usize = 3;
 /// Batches of large rows are cut to about this size, which bounds the main thread's work for each.
 const BATCH_BYTES: usize = 1 << 20;
 
@@ -25,7 +26,7 @@ pub struct Ticket {
 }
 
 /// Those who wait for one key.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Readers {
     pub tickets: Vec<Ticket>,
     /// When the last of them gives up.
@@ -52,6 +53,21 @@ pub struct SentKey {
     pub late: Readers,
     /// A later read of the same key is queued or out, and must not be overwritten by this one.
     pub is_superseded: bool,
+    /// The `late` readers also wait for a later read, as they have no time for one after this.
+    pub has_backup: bool,
+    /// When the first of the `late` readers gives up.
+    first_late_deadline: Tick,
+}
+
+impl SentKey {
+    fn new(early: Readers) -> Self {
+        let late = Readers::default();
+        Self { early, late, is_superseded: false, has_backup: false, first_late_deadline: Tick::NEVER }
+    }
+
+    fn may_be_joined(&self) -> bool {
+        !self.is_superseded && !self.has_backup
+    }
 }
 
 /// A read that has been sent, and whose result is not settled yet.
@@ -65,6 +81,12 @@ pub struct SentRead {
 pub struct Misses {
     /// The longest time from sending a read to storing one of its rows.
     longest_fill: Duration,
+    /// How long MySQL took to answer the last read.
+    last_took: Option<Duration>,
+    /// Whether the last result came too late to be stored.
+    was_overtaken: bool,
+    /// How long a key stays queued once its readers have given up, so that their next try hits.
+    patience: Duration,
     queued: HashMap<Key, Readers>,
     order: VecDeque<Key>,
     queued_bytes: usize,
@@ -95,31 +117,39 @@ impl Misses {
             sent,
             row_bytes: 0,
             longest_fill: Duration::ZERO,
+            last_took: None,
+            was_overtaken: true,
+            patience: Duration::ZERO,
             demand: 0,
             largest_batch: MOST_KEYS,
         }
     }
 
     /// For a query, which has to be run once for each key.
-    pub fn one_at_a_time() -> Self {
-        Self { largest_batch: 1, ..Self::batched() }
+    pub fn one_at_a_time(patience: Duration) -> Self {
+        Self { largest_batch: 1, patience, ..Self::batched() }
     }
 
     /// The start of the latest read of `key`, if it is out. Only that one can be joined.
     pub fn latest_read_of(&self, key: &[u8]) -> Option<ReadStart> {
-        let is_latest = |read: &&SentRead| read.keys.get(key).is_some_and(|sent| !sent.is_superseded);
+        let is_latest = |read: &&SentRead| read.keys.get(key).is_some_and(SentKey::may_be_joined);
         self.sent.iter().find(is_latest).map(|read| read.start)
     }
 
     /// Adds readers to the latest read of `key` if they `may_join` it, and otherwise to the next batch.
     pub fn want(&mut self, key: Key, readers: Readers, may_join: bool) {
-        let mut all_sent = self.sent.iter_mut().filter_map(|read| read.keys.get_mut(&key));
-        if let Some(latest) = all_sent.find(|sent| !sent.is_superseded) {
-            if may_join {
-                return latest.late.add(readers);
+        for sent in self.sent.iter_mut().filter_map(|read| read.keys.get_mut(&key)) {
+            if !may_join {
+                sent.is_superseded = true;
+            } else if sent.may_be_joined() {
+                sent.first_late_deadline = sent.first_late_deadline.min(readers.deadline);
+                return sent.late.add(readers);
             }
-            latest.is_superseded = true;
         }
+        self.enqueue(key, readers);
+    }
+
+    fn enqueue(&mut self, key: Key, readers: Readers) {
         if let Some(waiting) = self.queued.get_mut(&key) {
             return waiting.add(readers);
         }
@@ -128,9 +158,41 @@ impl Misses {
         self.queued.insert(key, readers);
     }
 
-    /// Reloads wait behind misses, and only one batch of them runs at a time.
+    /// Queues another read for late readers who would run out of time if they waited to see the first one overtaken.
+    /// They take whichever result suits them first.
+    pub fn queue_backups(&mut self, timeout: Duration, now: Tick, is_in_doubt: impl Fn(ReadStart) -> bool) {
+        // A query with its own time limit is expected to outlast its callers, until it has shown otherwise.
+        let Some(usual) = self.last_took.or(self.patience.is_zero().then_some(Duration::ZERO)) else { return };
+        let mut backups = Vec::new();
+        for read in self.sent.iter_mut().filter(|read| read.is_running && self.was_overtaken) {
+            let needed = usual.max(now.since(read.start.sent));
+            // Half of the time that a caller can spare is kept as a margin.
+            let is_pressed = |deadline: Tick| needed < timeout && deadline.since(now) < (timeout + needed) / 2;
+            for (key, sent) in &mut read.keys {
+                if !sent.has_backup && is_pressed(sent.first_late_deadline) && is_in_doubt(read.start) {
+                    sent.has_backup = true;
+                    backups.push((key.clone(), sent.late.clone()));
+                }
+            }
+        }
+        for (key, readers) in backups {
+            self.enqueue(key, readers);
+        }
+    }
+
+    pub fn note_overtaken(&mut self, was_overtaken: bool) {
+        self.was_overtaken = was_overtaken;
+    }
+
+    /// How long the next read is expected to take.
+    pub fn usual_time(&self) -> Duration {
+        self.last_took.unwrap_or_default()
+    }
+
+    /// Reloads wait behind misses. One batch of rows runs at a time, or a few results.
     pub fn has_room_for_reloads(&self) -> bool {
-        self.order.is_empty() && !self.running().any(|read| read.keys.values().any(|sent| sent.early.is_reload))
+        let running = || self.running().filter(|read| read.keys.values().any(|sent| sent.early.is_reload)).count();
+        self.order.is_empty() && running() < if self.largest_batch == 1 { RESULTS_RELOADED_AT_ONCE } else { 1 }
     }
 
     pub fn want_reload(&mut self, key: Key) {
@@ -178,9 +240,9 @@ impl Misses {
         let mut bytes = 0;
         while keys.len() < self.batch_size() && bytes < BATCH_BYTES / 4 {
             let Some((key, early)) = self.pop() else { break };
-            if early.deadline > start.sent {
+            if early.deadline > start.sent.before(self.patience) {
                 bytes += key.len();
-                keys.insert(key, SentKey { early, late: Readers::default(), is_superseded: false });
+                keys.insert(key, SentKey::new(early));
             }
         }
         if keys.is_empty() {
@@ -202,7 +264,8 @@ impl Misses {
     }
 
     /// MySQL has answered the read that was sent at `sent`, so another may run.
-    pub fn note_answered(&mut self, sent: Tick) {
+    pub fn note_answered(&mut self, sent: Tick, now: Tick) {
+        self.last_took = Some(now.since(sent));
         let wanted = self.queued() + self.running().map(|read| read.keys.len()).sum::<usize>();
         self.demand = wanted.max(self.demand - self.demand.div_ceil(32));
         if let Some(read) = self.sent.iter_mut().find(|read| read.start.sent == sent) {
@@ -215,14 +278,18 @@ impl Misses {
         Some(self.sent.remove(index))
     }
 
-    /// The start of the oldest read that may still be stored.
+    /// Of the reads that may still be stored, oldest first.
+    pub fn starts(&self) -> impl Iterator<Item = ReadStart> {
+        self.sent.iter().map(|read| read.start)
+    }
+
     pub fn oldest_read(&self) -> Option<ReadStart> {
-        self.sent.first().map(|read| read.start)
+        self.starts().next()
     }
 
     /// Drops the keys at the front whose readers have given up, and gives back the memory of a burst.
     pub fn tidy(&mut self, now: Tick) {
-        while self.order.front().is_some_and(|key| self.queued[key].deadline <= now) {
+        while self.order.front().is_some_and(|key| self.queued[key].deadline <= now.before(self.patience)) {
             self.pop();
         }
         if self.order.is_empty() {

@@ -44,6 +44,11 @@ impl RecentRows {
             .is_none_or(|(latest, _)| latest.mark <= visible)
     }
 
+    pub fn have_changed(&self, table: TableTag, start: ReadStart) -> bool {
+        let latest = self.tables.get(&table).and_then(|history| history.changes.back());
+        latest.is_some_and(|(change, _)| change.overtakes(start))
+    }
+
     /// Whether a result with these interests may have missed a change.
     pub fn overtake(&self, interests: &[Interest], start: ReadStart) -> bool {
         let mut comparisons = 0;

@@ -64,13 +64,14 @@ impl Storer<'_> {
                 // An error goes to everyone, so that failures do not multiply into retries.
                 Err(error) => (true, if error.is_outage() { Outcome::Unproven } else { Outcome::Unfit }),
             };
+            self.table.misses_mut().note_overtaken(!suits_late_readers);
             if sent.early.is_reload {
                 reloading::end(self.table, key.clone(), outcome, self.chores, self.clock.now());
             }
             sent.early.tickets.iter().for_each(|&ticket| answer(ticket, found.clone()));
             if suits_late_readers {
                 sent.late.tickets.iter().for_each(|&ticket| answer(ticket, found.clone()));
-            } else if sent.late.deadline > start.sent {
+            } else if sent.late.deadline > start.sent && !sent.has_backup {
                 batches::enqueue(self.table, key, sent.late, self.judge, self.turns);
             }
         }

@@ -44,7 +44,10 @@ impl Table {
             validity: Validity::new(now),
             changes: RecentChanges::default(),
             exotic_keys: ExoticKeys::default(),
-            misses: if def.as_query().is_some() { Misses::one_at_a_time() } else { Misses::batched() },
+            misses: match def.as_query() {
+                Some(query) => Misses::one_at_a_time(query.timeout.unwrap_or_default()),
+                None => Misses::batched(),
+            },
             reloads: Reloads::default(),
             index: ResultIndex::default(),
             stats,

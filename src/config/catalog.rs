@@ -11,7 +11,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use crate::base::error::{Code, Error, shown};
-use crate::config::TEN_YEARS;
+use crate::config::{TEN_YEARS, TIMEOUTS_MS};
 use crate::schema::{FeedMode, IdOwner, OnChange, Policy, Scope, TableName, WriteMode};
 use crate::select::Select;
 
@@ -33,6 +33,7 @@ struct QuerySection {
     ttl: Option<Spanned<i64>>,
     depends_on: Option<Vec<String>>,
     max_stale_ms: Option<Spanned<i64>>,
+    timeout_ms: Option<Spanned<i64>>,
 }
 
 #[derive(Deserialize)]
@@ -69,6 +70,7 @@ pub struct Query {
     pub ttl: Option<Duration>,
     pub depends_on: Option<Vec<String>>,
     pub max_stale: Option<Duration>,
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -111,6 +113,8 @@ impl Catalog {
                 ttl: ttl(section.ttl)?,
                 depends_on: section.depends_on,
                 max_stale: max_stale.map(Duration::from_millis),
+                timeout: number("timeout_ms", section.timeout_ms, TIMEOUTS_MS, "milliseconds")?
+                    .map(Duration::from_millis),
             };
             let name = name.into_inner();
             let select = query.parse(&name, &section.sql).map_err(|problem| query.mistake(&name, &problem))?;

@@ -42,6 +42,7 @@ pub const DEFAULTS: [(&str, &str); 23] = [
 ];
 
 pub const TEN_YEARS: u64 = 10 * 365 * 86_400;
+pub const TIMEOUTS_MS: RangeInclusive<u64> = 10..=3_600_000;
 
 #[derive(Clone, Copy, Default, PartialEq, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
@@ -225,7 +226,7 @@ impl Settings {
             "feed" => rules.feed = choice(value)?,
             "max-stale-ms" => rules.max_stale = Duration::from_millis(number(value, 10..=TEN_YEARS * 1000)?),
             "stale-if-error-ms" => rules.stale_if_error = Duration::from_millis(number(value, 0..=TEN_YEARS * 1000)?),
-            "timeout-ms" => rules.timeout = Duration::from_millis(number(value, 10..=3_600_000)?),
+            "timeout-ms" => rules.timeout = Duration::from_millis(number(value, TIMEOUTS_MS)?),
             "pool-size" => rules.pool_size = number(value, 1..=256)? as usize,
             "spare-connections" => rules.spare_connections = number(value, 0..=1024)? as usize,
             "max-row-bytes" => rules.max_row_bytes = number(value, 0..=512 << 20)? as usize,

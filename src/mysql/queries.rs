@@ -78,6 +78,7 @@ impl<'a> Loader<'a> {
             name: name.into(),
             stem: key::query_stem(&blueprint.prefix, name.as_bytes()),
             ttl,
+            timeout: entry.timeout,
             is_timed: entry.max_stale.is_some(),
             ..QueryDef::default()
         };

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{CallId, Subject};
 use crate::base::Tick;
@@ -21,6 +22,11 @@ pub trait Job: Send + 'static {
         Self: Sized,
     {
         Subject::of::<Self>(())
+    }
+
+    /// How long each statement may take, if not the module's `timeout-ms`.
+    fn timeout(&self) -> Option<Duration> {
+        None
     }
 
     /// The tables that it reads, if it is a query.
@@ -68,17 +74,22 @@ impl<J: Job> AnyJob for J {
 pub struct Task {
     job: Box<dyn AnyJob>,
     subject: Subject,
+    timeout: Option<Duration>,
     call: Option<CallId>,
     sent: Tick,
 }
 
 impl Task {
     pub fn new(job: impl Job) -> Self {
-        Self { subject: job.subject(), job: Box::new(job), call: None, sent: Tick::default() }
+        Self { subject: job.subject(), timeout: job.timeout(), job: Box::new(job), call: None, sent: Tick::default() }
     }
 
     pub fn subject(&self) -> Subject {
         self.subject
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
+        self.timeout
     }
 
     /// No two tasks are sent at the same time, so this tells them apart.

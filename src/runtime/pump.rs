@@ -122,6 +122,7 @@ pub fn dispatch_soon(turn: &mut Turn) {
 pub fn begin_tick(cx: &mut Context) {
     calls::expire(cx);
     cx.calls.retry_after_tick();
+    cx.cache.queue_backups(cx.calls.awaited().into_iter());
 }
 
 /// Comes after it, and gives the time until the next one. `tidies` is set about ten times a second.
@@ -144,5 +145,6 @@ fn tidy(cx: &mut Context) {
     if !dropped.is_empty() {
         cx.scheduler.discard(dropped);
     }
+    scheduler::watch_for_starving(cx);
     health::check(cx);
 }

@@ -76,6 +76,7 @@ impl Facts {
             dependencies,
             // The template shows it.
             page: _,
+            timeout: _,
             views,
             calls_stored_function,
             columns,

@@ -14,6 +14,8 @@ pub struct QueryDef {
     pub ttl: Option<Duration>,
     /// Whether `max_stale_ms` keeps each result for a set time, whatever changes. Otherwise the binlog evicts results.
     pub is_timed: bool,
+    /// How long MySQL may work on it, if not the module's `timeout-ms`.
+    pub timeout: Option<Duration>,
     pub backing: Backing,
     pub template: Template,
     /// For each parameter that is compared with a column or counts rows: that type, and its name for messages.

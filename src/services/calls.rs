@@ -6,9 +6,11 @@ use std::time::Duration;
 use super::call::{Delivery, FetchedRow};
 use super::reads::{self, Read};
 use super::{Call, Context, NoReply, Outcome, misses};
+use crate::base::HashSet;
 use crate::base::error::{Code, Error};
 use crate::base::{HashMap, Presence, Tick};
 use crate::ports::{Access, CallId, Command, Finished, Reply, Waiter};
+use crate::schema::TableId;
 
 /// SYNC, DRAIN and the administrative commands may take this many times `timeout-ms`.
 const PATIENCE: u32 = 10;
@@ -134,6 +136,11 @@ impl Calls {
 
     pub fn is_empty(&self) -> bool {
         self.waiting.is_empty()
+    }
+
+    /// The tables and queries for whose rows some call waits.
+    pub fn awaited(&self) -> HashSet<TableId> {
+        self.waiting.values().filter_map(|call| Some(call.read.as_ref()?.request().target.id)).collect()
     }
 
     /// How many calls have failed with this code.

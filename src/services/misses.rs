@@ -1,6 +1,7 @@
 //! Sends the cache's batches of misses to MySQL, and answers the calls that wait for them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::call::FetchedRow;
 use super::reads::{Overlay, Read};
@@ -26,6 +27,10 @@ impl Job for FetchBatch {
 
     fn subject(&self) -> Subject {
         subject_of(&self.batch.def)
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.batch.def.as_query()?.timeout
     }
 
     fn tables(&self) -> Vec<TableTag> {

@@ -112,7 +112,9 @@ impl Read {
     }
 
     fn wait(self, cx: &Context) -> NoReply {
-        cx.cache.check_room(self.missing).map_or_else(NoReply::Error, |()| NoReply::Rows(Box::new(self)))
+        cx.cache
+            .check_room(self.request.target.id, self.missing)
+            .map_or_else(NoReply::Error, |()| NoReply::Rows(Box::new(self)))
     }
 }
 

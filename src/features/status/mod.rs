@@ -13,7 +13,7 @@ use crate::base::{Problem, Tick};
 use crate::cache::{Coverage, Table};
 use crate::ports::{Purpose, Reply};
 use crate::schema::{Definition, FeedMode, Name, OnChange, TableId};
-use crate::services::{Context, Feature, Fields, Role, tables};
+use crate::services::{Context, Feature, Fields, Role, scheduler, tables};
 
 pub fn overview(cx: &Context, features: &[&dyn Feature]) -> Fields {
     let (location, (coverage, lag)) = (cx.scheduler.location(), overall_coverage(cx));
@@ -46,6 +46,7 @@ pub fn overview(cx: &Context, features: &[&dyn Feature]) -> Fields {
         ("cached_queries", of_all_queries(cx)),
         ("indexed_results", sum(Table::indexed_results)),
         ("jobs", Reply::count(cx.scheduler.running())),
+        ("pool_starved", Reply::count(scheduler::starving(cx).is_some())),
         ("waiting_calls", Reply::count(cx.calls.len())),
         ("queued_ids", sum(Table::queued)),
         ("remembered_absences", Reply::count(cx.cache.absences())),
@@ -87,6 +88,7 @@ fn degradation(cx: &Context, coverage: &Coverage, lag: Option<Duration>) -> Opti
         .or(interrupted)
         .or(behind)
         .or(cx.health.concern().cloned())
+        .or_else(|| scheduler::starving(cx))
         .or_else(|| cx.redis.missing_command(Purpose::Hits))
 }
 

@@ -32,7 +32,7 @@ pub struct Connections {
 
 impl Connections {
     pub fn new() -> Self {
-        Self { running: Vec::new(), slow: LruCache::sparse(MOST_REMEMBERED) }
+        Self { running: Vec::new(), slow: LruCache::new(MOST_REMEMBERED) }
     }
 
     pub fn in_use(&self) -> usize {
@@ -48,7 +48,7 @@ impl Connections {
     /// `tables` are those that a query reads. A lock on one of them would stop it as it stops the other queries.
     pub fn admits(&self, subject: Subject, tables: impl Iterator<Item = TableTag>, rules: &Rules, now: Tick) -> bool {
         if self.running.iter().any(|job| job.subject == subject) {
-            return self.in_use() < rules.pool_size - rules.pool_size / 4;
+            return self.in_use() < shared(rules);
         }
         let is_reserve = self.in_use() >= rules.pool_size + rules.spare_connections / 2;
         self.has_free(rules, now) && !(is_reserve && (self.slow.contains(&subject) || self.are_busy(tables)))
@@ -57,6 +57,12 @@ impl Connections {
     /// Whether several jobs are reading one of the tables.
     fn are_busy(&self, mut tables: impl Iterator<Item = TableTag>) -> bool {
         tables.any(|table| self.running.iter().filter(|job| job.tables.contains(&table)).count() > 1)
+    }
+
+    /// Whether slow jobs leave no subject a second connection.
+    pub fn are_crowded(&self, rules: &Rules, now: Tick) -> bool {
+        let is_slow = |job: &&Running| now.since(job.sent) > LONG_JOB || self.slow.contains(&job.subject);
+        self.running.iter().filter(is_slow).count() >= shared(rules)
     }
 
     pub fn take(&mut self, subject: Subject, tables: Vec<TableTag>, sent: Tick) {
@@ -73,6 +79,11 @@ impl Connections {
             self.slow.pop(&job.subject);
         }
     }
+}
+
+/// The part of the pool that subjects' further jobs may fill.
+fn shared(rules: &Rules) -> usize {
+    rules.pool_size - rules.pool_size / 4
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 
 mod connections;
 
+use crate::base::Problem;
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
@@ -18,6 +20,9 @@ use crate::ports::Subject;
 use crate::ports::{Binlog, Finished, Mysql, Task};
 use crate::schema::TableTag;
 
+/// The pool counts as starved once it has been crowded for this long.
+const LONGEST_CROWDING: Duration = Duration::from_secs(1);
+
 pub struct Scheduler {
     /// `None` while there is no URL.
     mysql: Option<Box<dyn Mysql>>,
@@ -28,6 +33,8 @@ pub struct Scheduler {
     sighting: Sighting,
     /// When there was last a sign that the address leads to another server.
     address_doubted: Tick,
+    /// Since when slow jobs have kept other work waiting for connections.
+    crowded_since: Option<Tick>,
 }
 
 impl Scheduler {
@@ -38,6 +45,7 @@ impl Scheduler {
             queued: IndexMap::default(),
             sighting: Sighting { epoch: 1, ..Sighting::default() },
             address_doubted: Tick::default(),
+            crowded_since: None,
         }
     }
 
@@ -128,6 +136,30 @@ pub fn start_call_job(cx: &mut Context) -> bool {
         cx.scheduler.queued.insert(subject, tasks);
     }
     true
+}
+
+/// Runs at each tidying.
+pub fn watch_for_starving(cx: &mut Context) {
+    let (rules, now, scheduler) = (cx.rules(), cx.clock.now(), &mut *cx.scheduler);
+    let is_work_waiting = cx.cache.has_waiting_misses()
+        || !scheduler.queued.is_empty()
+        || scheduler.running() >= rules.most_connections();
+    let is_crowded = is_work_waiting && scheduler.connections.are_crowded(rules, now);
+    scheduler.crowded_since = is_crowded.then(|| scheduler.crowded_since.unwrap_or(now));
+}
+
+/// Why `health` is `degraded`, if the pool is starved.
+pub fn starving(cx: &Context) -> Option<Problem> {
+    cx.scheduler.crowded_since.filter(|&since| cx.clock.since(since) >= LONGEST_CROWDING)?;
+    let awaited = cx.calls.awaited().into_iter().filter_map(|id| cx.cache.table(id));
+    let mut labels: Vec<&str> = awaited.map(|table| table.def().label()).collect();
+    labels.sort_unstable();
+    labels.truncate(5);
+    let names = if labels.is_empty() { String::new() } else { format!(", and calls wait for {}", labels.join(", ")) };
+    Some(Problem::new(
+        format!("the pool is starved: slow or locked work holds {} connections{names}", cx.scheduler.running()),
+        "look for locks and slow statements in SHOW PROCESSLIST, or raise mycache.pool-size",
+    ))
 }
 
 /// The next job that has come back. A change of server is handled first, so nothing from the old one is stored.
