@@ -55,7 +55,7 @@ impl Session {
     }
 
     fn reset_after<T>(&mut self, outcome: Result<T>) -> Result<T> {
-        // After an outage the pool closes the connection.
+        // After an outage the pool restores or closes the connection.
         if !outcome.as_ref().is_err_and(Error::is_outage) {
             self.run(RESET).map_err(|error| Error { code: Code::MysqlDown, ..error })?;
         }

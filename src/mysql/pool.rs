@@ -1,85 +1,87 @@
-//! The pool of connections.
+//! The pool of connections. It has no thread of its own, and no limit, because the scheduler limits the jobs.
 //!
-//! Connections are never pinged: a read that finds its connection dead is repeated on another. While MySQL refuses
-//! connections, reads fail at once and one attempt at a time goes out, at a fixed pace.
+//! A job that finds no idle connection opens one on its worker, so several open at once. Connections are never pinged:
+//! a job that finds its connection dead is repeated on another. While MySQL cannot be reached, jobs fail at once and
+//! one attempt at a time goes out, at a fixed pace.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-use r2d2::{ManageConnection, NopErrorHandler, PooledConnection};
+use parking_lot::{Condvar, Mutex};
 
 use super::{Connector, Session};
 use crate::base::Tick;
 use crate::base::error::{Code, Error, Result};
 
 const RETRY_PACE: Duration = Duration::from_millis(250);
-/// How often a read that waits for a connection looks for a failed attempt.
-const FAILURE_POLL: Duration = Duration::from_millis(25);
-
-type LastFailure = Arc<Mutex<Option<(Instant, Error)>>>;
+/// How long a connection beyond the pool's size stays open without a job.
+const SPARE_LIFETIME: Duration = Duration::from_secs(3);
 
 pub struct Pool {
-    connections: r2d2::Pool<Manager>,
     connector: Arc<Connector>,
-    failure: LastFailure,
+    /// Never locked across I/O, so the main thread may lock it.
+    state: Mutex<State>,
+    returned: Condvar,
+}
+
+struct State {
+    size: usize,
     timeout: Duration,
+    /// Rises at each renewal. A connection from before is closed when its job ends.
+    generation: u64,
+    /// Each with the time of its return, oldest first. Jobs take the newest, so that the others grow old.
+    idle: Vec<(Instant, Session)>,
+    lent: usize,
+    /// When the last attempt to connect was made, if it failed.
+    failure: Option<(Instant, Error)>,
 }
 
-struct Manager {
-    connector: Arc<Connector>,
-    failure: LastFailure,
-    timeout: Duration,
+/// A connection that a job has. Dropping this closes the connection unless it has been put in `reusable`.
+struct Loan<'a> {
+    pool: &'a Pool,
+    generation: u64,
+    reusable: Option<Session>,
 }
 
-struct Pooled {
-    session: Session,
-    is_broken: bool,
-}
-
-impl ManageConnection for Manager {
-    type Connection = Pooled;
-    type Error = Error;
-
-    fn connect(&self) -> Result<Pooled> {
-        let mut was_up = true;
-        if let Some((attempted, error)) = &mut *self.failure.lock() {
-            if attempted.elapsed() < RETRY_PACE {
-                return Err(error.clone());
-            }
-            (*attempted, was_up) = (Instant::now(), false);
+impl Drop for Loan<'_> {
+    fn drop(&mut self) {
+        let mut state = self.pool.state.lock();
+        state.lent -= 1;
+        if let Some(session) = self.reusable.take_if(|_| state.generation == self.generation) {
+            state.idle.push((Instant::now(), session));
         }
-        // A panic would leave r2d2 waiting for this connection forever.
-        let attempt =
-            || crate::base::contain(|| self.connector.connect(self.timeout)).unwrap_or_else(|| Err(Error::internal()));
-        // One connection that is killed while it is being opened is no outage.
-        let began = Instant::now();
-        let outcome = attempt()
-            .or_else(|error| if was_up && began.elapsed() < self.timeout / 2 { attempt() } else { Err(error) });
-        *self.failure.lock() = outcome.as_ref().err().map(|error| (Instant::now(), error.clone()));
-        outcome.map(|session| Pooled { session, is_broken: false })
-    }
-
-    fn is_valid(&self, pooled: &mut Pooled) -> Result<()> {
-        self.connector.check_epoch(&pooled.session)
-    }
-
-    fn has_broken(&self, pooled: &mut Pooled) -> bool {
-        pooled.is_broken
+        self.pool.returned.notify_all();
     }
 }
 
 impl Pool {
+    /// `size` connections stay open however long they are idle.
     pub fn new(connector: Arc<Connector>, size: usize, timeout: Duration) -> Self {
-        let failure = LastFailure::default();
-        let connections = r2d2::Pool::builder()
-            .max_size(size as u32)
-            .min_idle(Some(0))
-            // r2d2 backs off between attempts for up to half of this.
-            .connection_timeout(RETRY_PACE)
-            .error_handler(Box::new(NopErrorHandler))
-            .build_unchecked(Manager { connector: connector.clone(), failure: failure.clone(), timeout });
-        Self { connections, connector, failure, timeout }
+        let state = State { size, timeout, generation: 0, idle: Vec::new(), lent: 0, failure: None };
+        Self { connector, state: Mutex::new(state), returned: Condvar::new() }
+    }
+
+    /// Takes new settings, and retires the connections.
+    pub fn renew(&self, size: usize, timeout: Duration) -> Vec<Session> {
+        let mut state = self.state.lock();
+        (state.size, state.timeout, state.failure) = (size, timeout, None);
+        drop(state);
+        self.retire()
+    }
+
+    /// Later jobs get new connections. Gives the idle ones, for the caller to close.
+    pub fn retire(&self) -> Vec<Session> {
+        let mut state = self.state.lock();
+        state.generation += 1;
+        state.idle.drain(..).map(|(_, session)| session).collect()
+    }
+
+    /// Gives the connections beyond the pool's size that have been idle for long, for the caller to close.
+    pub fn take_unneeded(&self) -> Vec<Session> {
+        let mut state = self.state.lock();
+        let beyond_size = (state.idle.len() + state.lent).saturating_sub(state.size);
+        let old = state.idle.iter().take(beyond_size).take_while(|(since, _)| since.elapsed() > SPARE_LIFETIME).count();
+        state.idle.drain(..old).map(|(_, session)| session).collect()
     }
 
     /// Runs `read`, and repeats it if its connection turns out to have been closed. A caller that writes must make sure
@@ -88,16 +90,20 @@ impl Pool {
     /// Before `read` runs, the address is confirmed to have led to the connection's server at some time from
     /// `confirmed_since` on.
     pub fn read<T>(&self, confirmed_since: Tick, mut read: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + self.timeout;
-        let mut retries = self.connections.state().connections + 1;
+        let state = self.state.lock();
+        let (deadline, mut retries) = (Instant::now() + state.timeout, state.idle.len() + state.lent + 1);
+        drop(state);
         loop {
-            let mut pooled = self.checkout(deadline)?;
-            // Stays set if `read` panics halfway through a result.
-            pooled.is_broken = true;
-            let is_confirmed = self.connector.confirm(&mut pooled.session, confirmed_since);
-            let outcome = is_confirmed.and_then(|()| read(&mut pooled.session));
-            let outcome = self.connector.check_epoch(&pooled.session).and(outcome);
-            pooled.is_broken = outcome.as_ref().is_err_and(Error::is_outage);
+            let (mut loan, mut session) = self.borrow(deadline)?;
+            let outcome = self.connector.confirm(&mut session, confirmed_since).and_then(|()| read(&mut session));
+            let outcome = self.connector.check_epoch(&session).and(outcome);
+            let is_reusable = match &outcome {
+                // The job may have left a transaction open, or a setting changed.
+                Err(error) if error.is_server_timeout() => session.restore().is_ok(),
+                Err(error) => !error.is_outage(),
+                Ok(_) => true,
+            };
+            loan.reusable = is_reusable.then_some(session);
             match outcome {
                 Err(error) if error.code == Code::MysqlDown && retries > 0 && Instant::now() < deadline => retries -= 1,
                 outcome => return outcome,
@@ -105,18 +111,65 @@ impl Pool {
         }
     }
 
-    fn checkout(&self, deadline: Instant) -> Result<PooledConnection<Manager>> {
+    fn borrow(&self, deadline: Instant) -> Result<(Loan<'_>, Session)> {
         loop {
-            if let Ok(pooled) = self.connections.get_timeout(FAILURE_POLL) {
-                return Ok(pooled);
+            if let Some(borrowed) = self.take_idle() {
+                return Ok(borrowed);
             }
-            if let Some((_, error)) = &*self.failure.lock() {
-                return Err(error.clone());
-            }
-            if Instant::now() >= deadline {
-                let location = self.connector.location();
-                return Err(Code::MysqlTimeout.because(format!("MySQL at {location} accepted no connection in time")));
+            let error = match self.open() {
+                Ok(borrowed) if Instant::now() < deadline => return Ok(borrowed),
+                Ok((mut loan, session)) => {
+                    loan.reusable = Some(session);
+                    let location = self.connector.location();
+                    Code::MysqlTimeout.because(format!("MySQL at {location} accepted no connection in time"))
+                }
+                Err(error) => error,
+            };
+            // At `max_connections` the open connections still work, so the job waits for one of them.
+            let mut state = self.state.lock();
+            let is_hopeless = |state: &State| state.idle.is_empty() && state.lent == 0;
+            let next_attempt = deadline.min(Instant::now() + RETRY_PACE);
+            self.returned.wait_while_until(&mut state, |state| state.idle.is_empty() && state.lent > 0, next_attempt);
+            if is_hopeless(&state) || Instant::now() >= deadline {
+                return Err(error);
             }
         }
+    }
+
+    fn take_idle(&self) -> Option<(Loan<'_>, Session)> {
+        loop {
+            let mut state = self.state.lock();
+            let (_, session) = state.idle.pop()?;
+            let generation = state.generation;
+            let loan = self.lend(&mut state, generation);
+            drop(state);
+            if self.connector.check_epoch(&session).is_ok() {
+                return Some((loan, session));
+            }
+        }
+    }
+
+    fn open(&self) -> Result<(Loan<'_>, Session)> {
+        let mut state = self.state.lock();
+        let (generation, timeout, was_up) = (state.generation, state.timeout, state.failure.is_none());
+        if let Some((attempted, error)) = &mut state.failure {
+            if attempted.elapsed() < RETRY_PACE {
+                return Err(error.clone());
+            }
+            *attempted = Instant::now();
+        }
+        drop(state);
+        // One connection that is killed while it is being opened is no outage.
+        let (began, attempt) = (Instant::now(), || self.connector.connect(timeout));
+        let outcome =
+            attempt().or_else(|error| if was_up && began.elapsed() < timeout / 2 { attempt() } else { Err(error) });
+        let mut state = self.state.lock();
+        state.failure = outcome.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        outcome.map(|session| (self.lend(&mut state, generation), session))
+    }
+
+    fn lend(&self, state: &mut State, generation: u64) -> Loan<'_> {
+        state.lent += 1;
+        Loan { pool: self, generation, reusable: None }
     }
 }

@@ -98,21 +98,34 @@ impl Session {
             logs_statements: format == "STATEMENT",
             longest_packet,
         };
-        let own_settings = match flavor {
+        session.configure()?;
+        session.identity = Identity::read(&mut session)?;
+        Ok(session)
+    }
+
+    fn configure(&mut self) -> Result<()> {
+        let timeout = self.timeout;
+        let own_settings = match self.flavor {
             Flavor::MariaDb => format!("max_statement_time = {}, query_cache_type = OFF", timeout.as_secs_f64()),
             Flavor::MySql => format!("max_execution_time = {}", timeout.as_millis()),
         };
-        // The server's defaults are the application's, and may allow dirty reads or cut results short.
-        session.run(&format!(
-            "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, sql_select_limit = 18446744073709551615, \
-             sql_big_selects = 1, sql_quote_show_create = 1, lock_wait_timeout = {}, \
-             innodb_lock_wait_timeout = {}, {own_settings}",
+        // The server's defaults are the application's. They may allow dirty reads, cut results short, or have COMMIT
+        // begin another transaction or close the connection.
+        self.run(&format!(
+            "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, completion_type = 'NO_CHAIN', \
+             sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, \
+             lock_wait_timeout = {}, innodb_lock_wait_timeout = {}, {own_settings}",
             timeout.as_secs() + 1,
             (timeout * 3 / 4).as_secs().max(1),
         ))?;
-        session.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")?;
-        session.identity = Identity::read(&mut session)?;
-        Ok(session)
+        self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    }
+
+    /// Undoes what a job that stopped halfway may have left behind.
+    pub(super) fn restore(&mut self) -> Result<()> {
+        self.run("ROLLBACK")?;
+        self.run("SET SESSION TRANSACTION READ WRITE")?;
+        self.configure()
     }
 
     pub fn records(&mut self, sql: &str) -> Result<Vec<Record>> {
@@ -177,6 +190,11 @@ fn unsupported_login(method: &str) -> Error {
 impl Error {
     /// The number that MySQL's own client gives this failure.
     pub const UNSUPPORTED_LOGIN: u16 = 2059;
+
+    /// Whether MySQL ended the statement at a time limit of its own, so that the connection still works.
+    pub fn is_server_timeout(&self) -> bool {
+        self.code == Code::MysqlTimeout && self.number.is_some()
+    }
 
     /// Whether MySQL said that a table, column or database is missing or forbidden.
     pub fn is_missing_or_denied(&self) -> bool {

@@ -11,7 +11,7 @@ use crate::base::error::Error;
 use crate::base::{Problem, Tick, contain};
 use crate::binlog::{Bookmark, Change, Feed, probe_interval};
 use crate::config::Rules;
-use crate::mysql::{Connector, Monitor, Pace, Pool, Sighting, Workers};
+use crate::mysql::{Connector, Monitor, Pace, Pool, Session, Sighting, Workers};
 use crate::schema::{Definition, Mark, TableId};
 
 /// Each check opens a connection. Under a bound too short for this pace, some reads miss and confirm the address.
@@ -24,7 +24,7 @@ pub fn connect_on_threads(wake: fn()) -> Connect {
         let connector = Arc::new(Connector::new(settings.access.clone(), settings.access.address.clone()?));
         let monitor = Monitor::start(connector.clone(), pace(&settings.rules), wake);
         Some(Box::new(Threads {
-            pool: Some(new_pool(&connector, &settings.rules)),
+            pool: Arc::new(Pool::new(connector.clone(), settings.rules.pool_size, settings.rules.timeout)),
             link: Rc::new(RefCell::new(Link { connector, visibility: None })),
             monitor: monitor.inspect_err(|error| log::warn!("cannot watch the address of MySQL: {error}")).ok(),
             workers: workers.clone(),
@@ -37,8 +37,7 @@ pub fn connect_on_threads(wake: fn()) -> Connect {
 struct Threads {
     /// Shared with `FollowedBinlog`, which fills in the visibility.
     link: Rc<RefCell<Link>>,
-    /// `None` only while this is dropped.
-    pool: Option<Arc<Pool>>,
+    pool: Arc<Pool>,
     /// `None` if its thread could not be started. Hits then last only as long as misses confirm the address.
     monitor: Option<Monitor>,
     workers: Rc<Workers>,
@@ -50,21 +49,18 @@ fn pace(rules: &Rules) -> Pace {
     Pace { interval: probe_interval(rules.max_stale).max(SHORTEST_MONITOR_INTERVAL), timeout: rules.timeout }
 }
 
-fn new_pool(connector: &Arc<Connector>, rules: &Rules) -> Arc<Pool> {
-    Arc::new(Pool::new(connector.clone(), rules.most_connections(), rules.timeout))
-}
-
 impl Threads {
-    /// Closing connections writes to the network, so a worker does it.
-    fn replace_pool(&mut self, new: Option<Arc<Pool>>) {
-        let old = std::mem::replace(&mut self.pool, new);
-        self.discard(Box::new(old));
+    /// Closing a connection writes to the network, so a worker does it.
+    fn close(&self, sessions: Vec<Session>) {
+        if !sessions.is_empty() {
+            self.discard(Box::new(sessions));
+        }
     }
 }
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.replace_pool(None);
+        self.close(self.pool.retire());
     }
 }
 
@@ -74,7 +70,7 @@ impl Mysql for Threads {
     }
 
     fn submit(&mut self, task: Task, confirmed_since: Tick) {
-        let Some(pool) = self.pool.clone() else { return };
+        let pool = self.pool.clone();
         let (link, finished, wake) = (self.link.borrow().clone(), self.finished.0.clone(), self.wake);
         self.workers.run(move || {
             let outcome = contain(|| pool.read(confirmed_since, |session| task.run(session, &link)));
@@ -85,6 +81,7 @@ impl Mysql for Threads {
     }
 
     fn next_finished(&mut self) -> Option<Finished> {
+        self.close(self.pool.take_unneeded());
         self.finished.1.try_recv().ok()
     }
 
@@ -107,8 +104,7 @@ impl Mysql for Threads {
     }
 
     fn renew_connections(&mut self, rules: &Rules) {
-        let pool = new_pool(&self.link.borrow().connector, rules);
-        self.replace_pool(Some(pool));
+        self.close(self.pool.renew(rules.pool_size, rules.timeout));
     }
 
     fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {
