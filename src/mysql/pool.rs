@@ -88,13 +88,19 @@ impl Pool {
     /// that repeating is safe.
     ///
     /// Before `read` runs, the address is confirmed to have led to the connection's server at some time from
-    /// `confirmed_since` on.
-    pub fn read<T>(&self, confirmed_since: Tick, mut read: impl FnMut(&mut Session) -> Result<T>) -> Result<T> {
+    /// `confirmed_since` on. `own_timeout` replaces the pool's limit for each statement.
+    pub fn read<T>(
+        &self,
+        confirmed_since: Tick,
+        own_timeout: Option<Duration>,
+        mut read: impl FnMut(&mut Session) -> Result<T>,
+    ) -> Result<T> {
         let state = self.state.lock();
         let (deadline, mut retries) = (Instant::now() + state.timeout, state.idle.len() + state.lent + 1);
+        let timeout = own_timeout.unwrap_or(state.timeout);
         drop(state);
         loop {
-            let (mut loan, mut session) = self.borrow(deadline)?;
+            let (mut loan, mut session) = self.borrow(timeout, deadline)?;
             let outcome = self.connector.confirm(&mut session, confirmed_since).and_then(|()| read(&mut session));
             let outcome = self.connector.check_epoch(&session).and(outcome);
             let is_reusable = match &outcome {
@@ -111,12 +117,12 @@ impl Pool {
         }
     }
 
-    fn borrow(&self, deadline: Instant) -> Result<(Loan<'_>, Session)> {
+    fn borrow(&self, timeout: Duration, deadline: Instant) -> Result<(Loan<'_>, Session)> {
         loop {
-            if let Some(borrowed) = self.take_idle() {
+            if let Some(borrowed) = self.take_idle(timeout) {
                 return Ok(borrowed);
             }
-            let error = match self.open() {
+            let error = match self.open(timeout) {
                 Ok(borrowed) if Instant::now() < deadline => return Ok(borrowed),
                 Ok((mut loan, session)) => {
                     loan.reusable = Some(session);
@@ -127,19 +133,28 @@ impl Pool {
             };
             // At `max_connections` the open connections still work, so the job waits for one of them.
             let mut state = self.state.lock();
-            let is_hopeless = |state: &State| state.idle.is_empty() && state.lent == 0;
+            let has_idle = |state: &State| state.idle.iter().any(|(_, session)| session.timeout == timeout);
+            let is_hopeless = |state: &State| !has_idle(state) && state.lent == 0;
             let next_attempt = deadline.min(Instant::now() + RETRY_PACE);
-            self.returned.wait_while_until(&mut state, |state| state.idle.is_empty() && state.lent > 0, next_attempt);
+            self.returned.wait_while_until(&mut state, |state| !has_idle(state) && state.lent > 0, next_attempt);
             if is_hopeless(&state) || Instant::now() >= deadline {
                 return Err(error);
             }
         }
     }
 
-    fn take_idle(&self) -> Option<(Loan<'_>, Session)> {
+    /// A socket's time limit is fixed when it is opened, so only a connection with the job's own will do.
+    fn take_idle(&self, timeout: Duration) -> Option<(Loan<'_>, Session)> {
         loop {
             let mut state = self.state.lock();
-            let (_, session) = state.idle.pop()?;
+            let Some(index) = state.idle.iter().rposition(|(_, session)| session.timeout == timeout) else {
+                // One of the others makes room for the new one.
+                let is_full = !state.idle.is_empty() && state.idle.len() + state.lent >= state.size;
+                let _closed = is_full.then(|| state.idle.remove(0));
+                drop(state);
+                return None;
+            };
+            let (_, session) = state.idle.remove(index);
             let generation = state.generation;
             let loan = self.lend(&mut state, generation);
             drop(state);
@@ -149,9 +164,9 @@ impl Pool {
         }
     }
 
-    fn open(&self) -> Result<(Loan<'_>, Session)> {
+    fn open(&self, timeout: Duration) -> Result<(Loan<'_>, Session)> {
         let mut state = self.state.lock();
-        let (generation, timeout, was_up) = (state.generation, state.timeout, state.failure.is_none());
+        let (generation, was_up) = (state.generation, state.failure.is_none());
         if let Some((attempted, error)) = &mut state.failure {
             if attempted.elapsed() < RETRY_PACE {
                 return Err(error.clone());

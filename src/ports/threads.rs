@@ -73,7 +73,7 @@ impl Mysql for Threads {
         let pool = self.pool.clone();
         let (link, finished, wake) = (self.link.borrow().clone(), self.finished.0.clone(), self.wake);
         self.workers.run(move || {
-            let outcome = contain(|| pool.read(confirmed_since, |session| task.run(session, &link)));
+            let outcome = contain(|| pool.read(confirmed_since, task.timeout(), |session| task.run(session, &link)));
             if finished.send(task.finish(outcome.unwrap_or_else(|| Err(Error::internal())))).is_ok() {
                 wake();
             }
