@@ -53,7 +53,7 @@ fn a_hundred_queries_over_a_locked_table_leave_misses_writes_and_sync_working() 
     assert_eq!(status["health"], "degraded");
     assert!(status["health_reason"].contains("starved") && status["health_reason"].contains("q0"), "{status:?}");
     assert_eq!((rig.client.v("t 1"), rig.client.v("late 1")), (Some(1), None));
-    rig.client.run("MYCACHE.UPDATE t 1 v 5");
+    rig.client.run("MYCACHE.UPDATE t 1 FIELDS 1 v 5");
     rig.client.run("MYCACHE.SYNC");
     assert_eq!(rig.client.text("MYCACHE.QUERY other 1"), "v 5");
     assert!(rig.client.stat("jobs") <= 8 + 24);
