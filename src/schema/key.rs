@@ -65,6 +65,11 @@ fn is_reserved(byte: u8) -> bool {
 
 fn push_outside_braces(key: &mut Key, text: &[u8]) {
     key.push(b':');
+    extend_part(key, text);
+}
+
+/// Lengthens the key's last part, which must be outside the braces.
+pub fn extend_part(key: &mut Key, text: &[u8]) {
     push_escaped(key, text, |byte| byte == b':' || is_reserved(byte));
 }
 

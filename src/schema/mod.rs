@@ -11,6 +11,7 @@ mod facet;
 mod filter;
 mod fingerprint;
 mod foreign_key;
+mod given;
 mod hash_slot;
 mod interest;
 pub mod json;
@@ -40,6 +41,7 @@ pub use engines::{engines_that_write_only_own_table, is_local_engine, is_transac
 pub use facet::{COUNTED_WEIGHTS, Casing, Facet, FacetId, Point, point_of_weights};
 pub use filter::{Comparand, Comparison, Filter, Subject, Term, cased};
 pub use foreign_key::{ForeignKey, LinkedColumn, Reaction};
+pub use given::{Given, GivenKind};
 pub use hash_slot::{SLOTS, slot};
 pub use interest::{Accepted, Cell, ChangeKinds, ChangedRow, ChangedRows, Interest, TableTag, Test, Watched};
 pub use key::Key;

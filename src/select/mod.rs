@@ -6,6 +6,7 @@ mod conditions;
 mod dialect;
 mod functions;
 mod outputs;
+pub mod shape;
 mod words;
 
 use std::ops::Range;

@@ -39,13 +39,13 @@ impl Literal {
             _ if !session.has_plain_literals || !is_short => None,
             [word] if word.is("NULL") => Some(Self::Null),
             [word] if word.is_any(&["TRUE", "FALSE"]) => Some(Self::Number(u8::from(word.is("TRUE")).to_string())),
-            [Text(quoted)] => {
-                let text = String::from_utf8(unescape(quoted, session)?).ok()?;
+            [quoted @ Text(_)] => {
+                let text = String::from_utf8(quoted.string(session.quoting)?.into()).ok()?;
                 // utf8mb3, which the connection may have, holds no more than this.
                 let arrives_whole = |character| character <= if session.is_utf8 { '\u{ffff}' } else { '\u{7f}' };
                 text.chars().all(arrives_whole).then_some(Self::Text(text))
             }
-            [word, Text(quoted)] if word.is("_binary") => unescape(quoted, session).map(Self::Bytes),
+            [word, quoted] if word.is("_binary") => Some(Self::Bytes(quoted.string(session.quoting)?.into())),
             [word, digits @ Text(_)] if word.is("X") => hex::decode(digits.text()?).ok().map(Self::Bytes),
             [Word([b'0', b'x', digits @ ..])] => hex::decode(digits).ok().map(Self::Bytes),
             [Symbol(b'-'), ref magnitude @ ..] => Some(Self::Number(format!("-{}", number(magnitude)?))),
@@ -116,26 +116,4 @@ fn number(tokens: Tokens) -> Option<String> {
         [Word(whole), DOT, Word(fraction)] => Some(format!("{}.{}", digits(whole)?, digits(fraction)?)),
         _ => None,
     }
-}
-
-fn unescape(quoted: &[u8], session: &QuerySession) -> Option<Vec<u8>> {
-    let [quote, content @ .., _] = quoted else { return None };
-    let (mut content, mut plain) = (content.iter().copied(), Vec::new());
-    while let Some(byte) = content.next() {
-        match byte {
-            b'\\' if !session.quoting.no_backslash_escapes => match content.next()? {
-                b'0' => plain.push(0),
-                b'b' => plain.push(8),
-                b'n' => plain.push(b'\n'),
-                b'r' => plain.push(b'\r'),
-                b't' => plain.push(b'\t'),
-                b'Z' => plain.push(26),
-                wildcard @ (b'%' | b'_') => plain.extend([b'\\', wildcard]),
-                other => plain.push(other),
-            },
-            _ if byte == *quote => plain.push(content.next()?),
-            _ => plain.push(byte),
-        }
-    }
-    Some(plain)
 }

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 
 /// The `sql_mode` flags that change how quotes are read.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Quoting {
     pub ansi_quotes: bool,
     pub no_backslash_escapes: bool,
@@ -45,6 +45,35 @@ impl<'a> Token<'a> {
             Self::Name(quoted) => Some(unquote(quoted).into()),
             _ => None,
         }
+    }
+
+    /// A string's value. `None` if it is no string, or has no end.
+    pub fn string(&self, quoting: Quoting) -> Option<Cow<'a, [u8]>> {
+        let Self::Text([quote, content @ .., last]) = *self else { return None };
+        if quote != last {
+            return None;
+        }
+        if !content.iter().any(|byte| byte == quote || *byte == b'\\') {
+            return Some(content.into());
+        }
+        let (mut content, mut plain) = (content.iter().copied(), Vec::new());
+        while let Some(byte) = content.next() {
+            match byte {
+                b'\\' if !quoting.no_backslash_escapes => match content.next()? {
+                    b'0' => plain.push(0),
+                    b'b' => plain.push(8),
+                    b'n' => plain.push(b'\n'),
+                    b'r' => plain.push(b'\r'),
+                    b't' => plain.push(b'\t'),
+                    b'Z' => plain.push(26),
+                    wildcard @ (b'%' | b'_') => plain.extend([b'\\', wildcard]),
+                    other => plain.push(other),
+                },
+                _ if byte == *quote => plain.push(content.next()?),
+                _ => plain.push(byte),
+            }
+        }
+        Some(plain.into())
     }
 
     /// A string's content with doubled quotes undone. Backslashes stay as they are.
