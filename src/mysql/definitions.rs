@@ -32,6 +32,11 @@ impl Blueprint {
         Ok(Some(Self { tables, queries, scope, prefix: settings.place.prefix.clone() }))
     }
 
+    /// The scope and the name in the letter case that counts on the session's server.
+    pub(super) fn as_stored(&self, name: &TableName, session: &Session) -> (Scope, TableName) {
+        if session.folds_names { (self.scope.lowercase(), name.lowercase()) } else { (self.scope.clone(), name.clone()) }
+    }
+
     pub fn query(&self, name: &[u8]) -> Result<&Query> {
         let found = str::from_utf8(name).ok().and_then(|name| self.queries.get(name));
         found.ok_or_else(|| Code::NoQuery.because(format!("the catalog has no query {}", shown(name))))
@@ -41,14 +46,13 @@ impl Blueprint {
 pub fn load(session: &mut Session, blueprint: &Blueprint, name: &Name) -> Result<Definition> {
     Ok(match name {
         Name::Table(name) => Definition::Table(load_table(session, blueprint, name)?.into()),
-        Name::Query(name) => Definition::Query(queries::load(session, blueprint, name)?.into()),
+        Name::Query(name) => Definition::Query(queries::catalog::load(session, blueprint, name)?.into()),
+        Name::Shape(shape) => Definition::Query(queries::shape::load(session, blueprint, shape)?.into()),
     })
 }
 
 pub fn load_table(session: &mut Session, blueprint: &Blueprint, name: &TableName) -> Result<TableDef> {
-    let scope = &blueprint.scope;
-    let (scope, name) =
-        if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
+    let (scope, name) = blueprint.as_stored(name, session);
     scope.check(&name)?;
     let label = scope.label(&name);
     describe(session, &name, &label, blueprint).map_err(|error| {

@@ -3,6 +3,7 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Flavor, Session};
+use crate::schema::sql::Quoting;
 use crate::base::error::{Result, unless_refused};
 
 /// Two connections with equal identities reach the same server under the same settings, so they read the same values.
@@ -14,6 +15,7 @@ pub struct Identity {
     pub instance: String,
     /// The global settings that bear on the values that it gives.
     pub settings: String,
+    pub quoting: Quoting,
 }
 
 impl Identity {
@@ -26,7 +28,7 @@ impl Identity {
             time_zone_digest()
         ))?;
         let settings = format!("{} {}", found.text(2), session.application_mode);
-        Ok(Self { name: found.text(0), instance: found.text(1), settings })
+        Ok(Self { name: found.text(0), instance: found.text(1), settings, quoting: session.application_quoting() })
     }
 
     pub fn is_same_server(&self, other: &Self) -> bool {

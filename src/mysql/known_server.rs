@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 
 use super::Identity;
 use crate::base::Tick;
+use crate::schema::sql::Quoting;
 use crate::base::error::{Code, Error, Result};
 
 /// How many of the latest connections are remembered. Once `MOST_CHANGES` of them found another server than the
@@ -22,6 +23,8 @@ pub struct Sighting {
     pub grants_version: u64,
     /// The address still led to this epoch's server at this time.
     pub confirmed: Tick,
+    /// How that server reads the application's quotes. `None` before the first connection.
+    pub quoting: Option<Quoting>,
 }
 
 #[derive(Default)]
@@ -55,6 +58,7 @@ impl KnownServer {
             self.was_primary &= identity.is_same_server(&self.identity);
             (self.identity, self.grants, self.changed) = (identity.clone(), Some(grants), began);
             self.sighting.epoch += 1;
+            self.sighting.quoting = Some(identity.quoting);
         } else if !is_outrun && self.grants.replace(grants) != Some(grants) {
             self.changed = began;
             self.sighting.grants_version += 1;

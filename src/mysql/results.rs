@@ -4,7 +4,7 @@ use mysql::consts::ColumnType;
 use mysql::{ResultSet, Text, Value};
 
 use super::interests::{self, Arguments, Ending};
-use super::{Points, Session};
+use super::{Points, Session, queries};
 use crate::base::error::{Code, Result};
 use crate::schema::{Column, JsonForm, QueryDef, Row, result_set};
 
@@ -18,11 +18,14 @@ pub fn fetch(
     most_bytes: usize,
     wants_row_keys: bool,
 ) -> Result<Row> {
+    if let Some(shape) = query.shape() {
+        queries::shape::check_quoting(session, shape)?;
+    }
     let arguments = Arguments::new(query, key);
     if query.calls_stored_function {
         session.run("SET SESSION TRANSACTION READ ONLY")?;
     }
-    let select = query.template.render(|index| arguments.literal(index));
+    let select = arguments.select();
     let outcome = session.select_as_application(&select, |result| read(result, query, most_bytes));
     if query.calls_stored_function {
         session.run("SET SESSION TRANSACTION READ WRITE")?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backing, Cascade, Column, Key, QueryDef, TableDef, TableName, fingerprint, result_set, sql};
+use super::{Backing, Cascade, Column, Key, QueryDef, QueryKind, Shape, TableDef, TableName, fingerprint, result_set, sql};
 use crate::base::Problem;
 
 /// A definition never changes; DDL or a new catalog replaces it.
@@ -21,6 +21,7 @@ pub enum Definition {
 pub enum Name {
     Query(String),
     Table(TableName),
+    Shape(Shape),
 }
 
 /// Something that definitions are made from, so that a change to it outdates them.
@@ -30,6 +31,7 @@ pub enum Origin<'a> {
     Table(&'a TableName),
     /// A query in the catalog.
     Query(&'a str),
+    Shape(&'a Shape),
     /// All stored functions and procedures. Any of them may call any other.
     Routines,
 }
@@ -38,7 +40,7 @@ impl Name {
     pub fn as_table(&self) -> Option<&TableName> {
         match self {
             Self::Table(name) => Some(name),
-            Self::Query(_) => None,
+            Self::Query(_) | Self::Shape(_) => None,
         }
     }
 
@@ -46,6 +48,7 @@ impl Name {
         match self {
             Self::Table(name) => Origin::Table(name),
             Self::Query(name) => Origin::Query(name),
+            Self::Shape(shape) => Origin::Shape(shape),
         }
     }
 }
@@ -68,7 +71,10 @@ impl Definition {
     pub fn name(&self) -> Name {
         match self {
             Self::Table(table) => Name::Table(table.name.clone()),
-            Self::Query(query) => Name::Query(query.name.clone()),
+            Self::Query(query) => match &query.kind {
+                QueryKind::Catalog => Name::Query(query.name.clone()),
+                QueryKind::Shape(shape) => Name::Shape(shape.clone()),
+            },
         }
     }
 
@@ -136,7 +142,7 @@ impl Definition {
     /// Whether it is made from something that `has_changed`.
     pub fn is_outdated_by(&self, has_changed: &dyn Fn(Origin) -> bool) -> bool {
         let is_query_outdated = |query: &Arc<QueryDef>| {
-            has_changed(Origin::Query(&query.name)) || (query.calls_stored_function && has_changed(Origin::Routines))
+            has_changed(query.shape().map_or(Origin::Query(&query.name), Origin::Shape)) || (query.calls_stored_function && has_changed(Origin::Routines))
         };
         self.sources().map(Origin::Table).any(has_changed) || self.as_query().is_some_and(is_query_outdated)
     }

@@ -184,8 +184,7 @@ impl Term {
         let facet = &self.subject()?.facet;
         let Self::Compare(_, comparison) = self else { return Some(facet.clone()) };
         let values = comparison.values();
-        let takes_numbers = facet.kind.is_number() || matches!(facet.kind, KeyType::Year | KeyType::Bit { .. });
-        if !takes_numbers && values.iter().any(|value| matches!(value, Comparand::Number(_))) {
+        if !facet.kind.takes_numbers() && values.iter().any(|value| matches!(value, Comparand::Number(_))) {
             return None;
         }
         let is_testable = match (&facet.kind, comparison) {

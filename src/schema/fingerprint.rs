@@ -77,6 +77,9 @@ impl Facts {
             // The template shows it.
             page: _,
             timeout: _,
+            // The stem shows it.
+            kind: _,
+            guarded_by: _,
             views,
             calls_stored_function,
             columns,

@@ -19,9 +19,19 @@ pub fn stem(prefix: &str, label: &str) -> Key {
 
 /// What every key of a query's results starts with. No row's key does, since its braces follow the second part.
 pub fn query_stem(prefix: &str, name: &[u8]) -> Key {
+    marked_stem(prefix, "query", &[name])
+}
+
+/// The same for the results of a shape.
+pub fn shape_stem(prefix: &str, id: &str) -> Key {
+    marked_stem(prefix, "sql", &[id.as_bytes()])
+}
+
+fn marked_stem(prefix: &str, mark: &str, names: &[&[u8]]) -> Key {
     let mut stem = Key::from_slice(prefix.as_bytes());
-    stem.extend_from_slice(b":@query");
-    push_outside_braces(&mut stem, name);
+    stem.extend_from_slice(b":@");
+    stem.extend_from_slice(mark.as_bytes());
+    names.iter().for_each(|name| push_outside_braces(&mut stem, name));
     stem.push(b':');
     stem
 }

@@ -49,6 +49,11 @@ pub enum TextType {
 }
 
 impl KeyType {
+    /// Whether MySQL compares such a column with a number without converting the column.
+    pub fn takes_numbers(&self) -> bool {
+        self.is_number() || matches!(self, Self::Year | Self::Bit { .. })
+    }
+
     pub fn is_number(&self) -> bool {
         matches!(self, Self::Integer { .. } | Self::Decimal { .. } | Self::Float | Self::Double)
     }

@@ -1,14 +1,18 @@
-//! A catalog's query: its SQL, and which rows of which tables each of its results depends on.
+//! A query: its SQL, and which rows of which tables each of its results depends on.
 
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::{Backing, Dependency, Facet, Key, KeyType, Page, Reach, TableName, Term, Watched, key, table};
+use super::{Backing, Dependency, Facet, Key, KeyType, Page, Reach, Shape, TableName, Term, Watched, key, table};
 use crate::base::error::{Code, Result, shown};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueryDef {
     pub name: String,
+    pub kind: QueryKind,
+    /// The stems of the tables whose every row the caller's ACL must allow. For the catalog's queries, it must allow the
+    /// result's key instead.
+    pub guarded_by: Vec<Key>,
     pub stem: Key,
     /// Overrides the module's `ttl`. It is at most the query's `max_stale_ms`.
     pub ttl: Option<Duration>,
@@ -27,6 +31,14 @@ pub struct QueryDef {
     pub calls_stored_function: bool,
     /// Each column's name with `?` for any parameter, and whether MariaDB sends it as text though it holds JSON.
     pub columns: Vec<(String, bool)>,
+}
+
+/// Where a query comes from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum QueryKind {
+    #[default]
+    Catalog,
+    Shape(Shape),
 }
 
 /// SQL with places for parameters.
@@ -61,10 +73,20 @@ impl Template {
         (&self.text, &self.places)
     }
 
+    /// With spaces around each literal, so that it cannot merge with its neighbours.
     pub fn render<'a>(&self, literal: impl Fn(usize) -> &'a str) -> String {
+        self.render_between(" ", literal)
+    }
+
+    /// For a shape, which has those spaces where it needs them.
+    pub fn render_exactly<'a>(&self, literal: impl Fn(usize) -> &'a str) -> String {
+        self.render_between("", literal)
+    }
+
+    fn render_between<'a>(&self, gap: &str, literal: impl Fn(usize) -> &'a str) -> String {
         let (mut sql, mut start) = (String::new(), 0);
         for &(offset, index) in &self.places {
-            sql.extend([&self.text[start..offset], " ", literal(index), " "]);
+            sql.extend([&self.text[start..offset], gap, literal(index), gap]);
             start = offset;
         }
         sql + &self.text[start..]
@@ -72,6 +94,10 @@ impl Template {
 }
 
 impl QueryDef {
+    pub fn shape(&self) -> Option<&Shape> {
+        if let QueryKind::Shape(shape) = &self.kind { Some(shape) } else { None }
+    }
+
     /// The tables and views whose changes can reach its results.
     pub fn sources(&self) -> impl Iterator<Item = &TableName> {
         self.dependencies.iter().map(|own| &own.table).chain(&self.views).chain(self.backing.parents())

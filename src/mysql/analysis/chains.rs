@@ -11,6 +11,7 @@ use crate::schema::{Comparison, Filter, PageOrder, Term};
 enum Access {
     UniqueKey,
     IndexedSpan,
+    IndexedId,
     IndexedValue,
     IndexedHalf,
     Unindexed,
@@ -36,6 +37,7 @@ fn access(read: &Read, terms: &[Term], paged: Option<&String>) -> Access {
         Some(match (is_indexed(name), comparison.is_constant()) {
             (_, _) if matches!(comparison, Comparison::NoneOf(_)) => Access::Scan,
             (true, _) if has_start(name) && has_end(name) => Access::IndexedSpan,
+            (true, false) if comparison.is_equality() && subject.is_selective => Access::IndexedId,
             (true, false) if comparison.is_equality() => Access::IndexedValue,
             (true, false) => Access::IndexedHalf,
             (true, true) => Access::IndexedConstant,

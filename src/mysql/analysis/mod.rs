@@ -24,7 +24,7 @@ pub fn analyse(statement: &Statement, mode: Mode, query: &mut QueryDef) {
     let names = Names::new(statement, false, &mut reads);
     let finder = Finder { names: &names, reads: &reads.all, mode };
     let (has_full_text, mut facts) = (has_full_text(&names), Vec::new());
-    (query.template, query.parameters) = (statement.select.template.clone(), parameter_types(&names));
+    (query.template, query.parameters) = (statement.select.template.clone(), parameter_types(&names, query));
     if !has_full_text {
         finder.find(&mut facts);
     }
@@ -95,13 +95,14 @@ fn explain(filter: &Filter, reads: &[Read]) -> Option<String> {
 }
 
 /// A parameter is read like an id if it counts rows, or stands in a `column = ?` that all of a table's rows must meet.
-fn parameter_types(names: &Names) -> Vec<Option<(KeyType, String)>> {
+/// In a client's statement it stays as it was written.
+fn parameter_types(names: &Names, query: &QueryDef) -> Vec<Option<(KeyType, String)>> {
     let select = names.select();
     let mut parameters = vec![None; select.template.parameters()];
     for &index in &select.counts {
         parameters[index] = Some((KeyType::Integer { bytes: 8, unsigned: true }, "LIMIT".into()));
     }
-    for condition in &select.conditions {
+    for condition in select.conditions.iter().filter(|_| query.shape().is_none()) {
         let mut open = vec![&condition.formula];
         while let Some(formula) = open.pop() {
             match formula {

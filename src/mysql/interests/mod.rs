@@ -92,12 +92,13 @@ pub fn find(
     for index in order {
         let dependency = &query.dependencies[index];
         let reach = query.reach(dependency);
+        let bound = arguments.bind(&dependency.filter);
         let filter = match dependency.parent().and_then(|parent| all[parent].as_ref()) {
-            Some(parent) => with_values(&dependency.filter, parent),
-            None => Some(dependency.filter.clone()),
+            Some(parent) => with_values(&bound, parent),
+            None => Some(bound.clone()),
         };
         let may_be_looked_up = dependency.may_be_looked_up && filter.is_some();
-        let mut filter = filter.unwrap_or_else(|| dependency.filter.without_joins());
+        let mut filter = filter.unwrap_or_else(|| bound.without_joins());
         if let Some(page) = &page {
             filter = page.narrow(index, filter);
         }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Arguments, RowSet};
 use crate::base::error::Result;
 use crate::mysql::{Points, Session, Spelled};
-use crate::schema::{
+use crate::schema::{GivenKind, 
     Accepted, Comparand, Comparison, Facet, FacetId, Interest, KeyType, Point, Subject, Term, Test, TextType,
 };
 
@@ -41,8 +41,8 @@ impl<'a> Readable<'a> {
                     str::from_utf8(bytes).is_ok().then(|| Asked::Sql(arguments.spell(value, subject)))
                 }
                 (_, Comparand::Cased(..)) => None,
-                (KeyType::Bit { bytes: width }, Comparand::Number(number)) => {
-                    let bits = number.parse::<u64>().ok()?.to_be_bytes();
+                (KeyType::Bit { bytes: width }, _) if arguments.kind(value) == GivenKind::Number => {
+                    let bits = str::from_utf8(bytes).ok()?.parse::<u64>().ok()?.to_be_bytes();
                     let (beyond, own) = bits.split_at(bits.len().checked_sub(*width)?);
                     beyond.iter().all(|&byte| byte == 0).then(|| Asked::Text(own.to_vec().into()))
                 }

@@ -40,6 +40,7 @@ pub fn split(statement: &str, quoting: Quoting) -> Result<Split<'_>, String> {
     if !pieces.first().is_some_and(|first| first.token.is_any(&["SELECT", "WITH"]) || first.is(b'(')) {
         return Err("it must be exactly one SELECT".into());
     }
+    check_words(&pieces)?;
     let mut split = Split { shape: String::with_capacity(statement.len()), values: Vec::new() };
     // Where the last place ends in the shape, while only a comma has followed it in its list.
     let (mut position, mut list_end, mut index) = (Position::default(), None, 0);
@@ -69,6 +70,27 @@ pub fn split(statement: &str, quoting: Quoting) -> Result<Split<'_>, String> {
         return Err(format!("it has more than {MOST_VALUES} values"));
     }
     Ok(split)
+}
+
+/// Refuses reserved words that the parser might let pass as aliases.
+fn check_words(pieces: &[Piece]) -> Result<(), String> {
+    for (index, piece) in pieces.iter().enumerate().filter(|(_, piece)| matches!(piece.token, Token::Word(_))) {
+        let (word, next) = (piece.token, pieces.get(index + 1).map_or(Token::Symbol(b';'), |next| next.token));
+        // Only after the dot of a name is a reserved word a name too.
+        let is_name = matches!(&pieces[..index], [.., table, dot] if table.could_merge() && dot.is(b'.'))
+            && piece.gap.is_empty();
+        let problem = match () {
+            _ if is_name => continue,
+            _ if word.is_any(&["INTO", "PROCEDURE", "LOCK"]) || (word.is("FOR") && next.is_any(&["UPDATE", "SHARE"])) => {
+                "it must be a SELECT that neither writes nor locks"
+            }
+            _ if word.is("TABLE") => "it has a TABLE statement; write SELECT",
+            _ if word.is("SQL_CALC_FOUND_ROWS") => "it uses SQL_CALC_FOUND_ROWS, whose count stays with a connection",
+            _ => continue,
+        };
+        return Err(problem.into());
+    }
+    Ok(())
 }
 
 /// The value that `rest` starts with, if it gets a place, and how many pieces it has.

@@ -40,6 +40,10 @@ fn what_servers_and_the_parser_could_read_differently_is_refused() {
     for (statement, cause) in [
         ("DELETE FROM t", "one SELECT"),
         ("SELECT 1; SELECT 2", "one SELECT"),
+        ("SELECT 1 INTO OUTFILE 'x'", "neither writes"),
+        ("SELECT a FROM t FOR SHARE", "neither writes"),
+        ("SELECT 1 IN (TABLE t)", "TABLE"),
+        ("SELECT SQL_CALC_FOUND_ROWS a FROM t", "count"),
         ("SELECT 1e0FROM t", "not a number"),
         ("SELECT 1.FROM t", "not a number"),
         ("SELECT t.1 FROM t", "not a number"),

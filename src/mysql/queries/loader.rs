@@ -1,22 +1,22 @@
-//! Loads a catalog's query: has MySQL check it, and finds the tables behind its names and views.
+//! Finds the tables behind a query's names and views, and which of their rows its results depend on.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::analysis::{self, Mode, Relation, Statement, Table};
-use super::definitions::{self, Blueprint};
-use super::foreign_keys::{self, Ancestry};
-use super::{Session, types};
+use super::refusal;
+use crate::mysql::analysis::{self, Mode, Relation, Statement, Table};
+use crate::mysql::definitions::{self, Blueprint};
+use crate::mysql::foreign_keys::{self, Ancestry};
+use crate::mysql::{Session, ddl_digest, types};
 use crate::base::Problem;
-use crate::base::error::{Code, Error, Result, shown, unless_refused};
-use crate::config::catalog::Query;
-use crate::schema::{QueryDef, TableName, is_local_engine, key, sql};
+use crate::base::error::{Result, shown, unless_refused};
+use crate::schema::{QueryKind, QueryDef, TableName, is_local_engine, key, sql};
 use crate::select::{Select, first_volatile};
 
 const DEEPEST_VIEW: usize = 16;
 
 /// What has been found so far.
-struct Loader<'a> {
+pub struct Loader<'a> {
     session: &'a mut Session,
     blueprint: &'a Blueprint,
     query: QueryDef,
@@ -29,70 +29,53 @@ struct Loader<'a> {
     views: HashMap<TableName, Rc<(Statement, Vec<String>)>>,
 }
 
-fn refusal(problem: impl Into<String>) -> Error {
-    Code::NoQuery.because(problem)
-}
-
-pub fn load(session: &mut Session, blueprint: &Blueprint, name: &str) -> Result<QueryDef> {
-    let entry = blueprint.query(name.as_bytes())?;
-    describe(session, blueprint, name, entry).map_err(|error| {
-        if error.is_outage() { error } else { Error { code: Code::NoQuery, ..entry.mistake(name, &error.message) } }
-    })
-}
-
-fn describe(session: &mut Session, blueprint: &Blueprint, name: &str, entry: &Query) -> Result<QueryDef> {
+/// Reads the SQL as the server will.
+pub fn parse(session: &Session, sql: &str) -> Result<Select> {
     if session.application_has("ORACLE") {
         return Err(refusal("the server's sql_mode is ORACLE, whose syntax mycache cannot read"));
     }
-    let select = Select::parse_with(&entry.select.text, session.application_quoting())
-        .map_err(|problem| refusal(format!("under the server's sql_mode, {problem}")))?;
-    let columns = session.describe_as_application(&select.template.render(|_| "?"))?;
-    let mut names: Vec<String> = columns.iter().map(|column| column.name_str().to_lowercase()).collect();
-    names.sort();
-    if let Some(twins) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-        return Err(refusal(format!("two columns are named {}; give one another name with AS", shown(&twins[0]))));
-    }
-    let mut loader = Loader::new(session, blueprint, name, entry);
-    let statement = loader.add_select(select, blueprint.scope.database(), 0)?;
-    let mode = Mode { pads_chars: loader.session.application_has("PAD_CHAR_TO_FULL_LENGTH") };
-    analysis::analyse(&statement, mode, &mut loader.query);
-    for spelled in entry.depends_on.iter().flatten() {
-        loader.add_declared(&blueprint.scope.split(spelled))?;
-    }
-    let describe = |column: &mysql::Column| {
-        let table = TableName::new(column.schema_str(), column.org_table_str());
-        // Through a view, a derived table or a UNION, only the name is left to go by.
-        let is_direct = loader.query.dependencies.iter().any(|own| own.table == table);
-        let name = if column.org_name_ref().is_empty() { column.name_str() } else { column.org_name_str() };
-        let is_json = loader.json_columns.iter().any(|(own, json)| *json == name && (*own == table || !is_direct));
-        (column.name_str().into_owned(), is_json)
-    };
-    loader.query.columns = columns.iter().map(describe).collect();
-    loader.finish(entry)
+    Select::parse_with(sql, session.application_quoting()).map_err(refusal)
 }
 
 impl<'a> Loader<'a> {
-    fn new(session: &'a mut Session, blueprint: &'a Blueprint, name: &str, entry: &Query) -> Self {
-        let ttl = entry.max_stale.into_iter().chain(entry.ttl.filter(|ttl| !ttl.is_zero())).min().or(entry.ttl);
-        let query = QueryDef {
-            name: name.into(),
-            stem: key::query_stem(&blueprint.prefix, name.as_bytes()),
-            ttl,
-            timeout: entry.timeout,
-            is_timed: entry.max_stale.is_some(),
-            ..QueryDef::default()
-        };
+    /// `query` has only its name and its settings so far.
+    pub fn analyse(session: &'a mut Session, blueprint: &'a Blueprint, query: QueryDef, select: Select) -> Result<Self> {
         let (volatile, opaque, json_columns, definitions, views) = Default::default();
-        Self { session, blueprint, query, volatile, opaque, json_columns, definitions, views }
+        let mut loader = Self { session, blueprint, query, volatile, opaque, json_columns, definitions, views };
+        let statement = loader.add_select(select, blueprint.scope.database(), 0)?;
+        let mode = Mode { pads_chars: loader.session.application_has("PAD_CHAR_TO_FULL_LENGTH") };
+        analysis::analyse(&statement, mode, &mut loader.query);
+        Ok(loader)
     }
 
-    fn finish(self, entry: &Query) -> Result<QueryDef> {
-        let Self { mut query, volatile, opaque, definitions, .. } = self;
-        entry.check_volatility(volatile.as_deref(), opaque.as_deref()).map_err(refusal)?;
+    pub fn session(&mut self) -> &mut Session {
+        self.session
+    }
+
+    pub fn volatile(&self) -> Option<&str> {
+        self.volatile.as_deref()
+    }
+
+    pub fn opaque(&self) -> Option<&str> {
+        self.opaque.as_deref()
+    }
+
+    /// `columns` are those that MySQL gives for the statement.
+    pub fn finish(self, columns: &[mysql::Column]) -> QueryDef {
+        let Self { mut query, volatile, definitions, json_columns, .. } = self;
+        let describe = |column: &mysql::Column| {
+            let table = TableName::new(column.schema_str(), column.org_table_str());
+            // Through a view, a derived table or a UNION, only the name is left to go by.
+            let is_direct = query.dependencies.iter().any(|own| own.table == table);
+            let name = if column.org_name_ref().is_empty() { column.name_str() } else { column.org_name_str() };
+            let is_json = json_columns.iter().any(|(own, json)| *json == name && (*own == table || !is_direct));
+            (column.name_str().into_owned(), is_json)
+        };
+        query.columns = columns.iter().map(describe).collect();
         query.backing.volatility =
             volatile.map(|what| Problem::new(format!("the query uses {what}"), "set max_stale_ms for it"));
-        query.backing.ddl_digest = super::ddl_digest::of_all(definitions.iter());
-        Ok(query)
+        query.backing.ddl_digest = ddl_digest::of_all(definitions.iter());
+        query
     }
 
     /// `depth` counts the views around the statement.
@@ -105,6 +88,9 @@ impl<'a> Loader<'a> {
         for source in &select.sources {
             let name =
                 source.name.as_ref().map(|(own, table)| TableName::new(own.as_deref().unwrap_or(database), table));
+            if let Some(name) = name.as_ref().filter(|_| !source.may_be_cte) {
+                self.check_served(name)?;
+            }
             relations.push(match name.map(|name| self.add_name(name, depth)) {
                 Some(Err(error)) if source.may_be_cte && error.is_missing_or_denied() => Relation::Unknown,
                 relation => relation.unwrap_or(Ok(Relation::Unknown))?,
@@ -138,7 +124,16 @@ impl<'a> Loader<'a> {
         Ok(called.map(|name| format!("{name}()")))
     }
 
-    fn add_declared(&mut self, name: &TableName) -> Result<()> {
+    /// The catalog may read tables that `mycache.tables` leaves out.
+    fn check_served(&self, name: &TableName) -> Result<()> {
+        if self.query.kind == QueryKind::Catalog {
+            return Ok(());
+        }
+        let (scope, name) = self.blueprint.as_stored(name, self.session);
+        scope.check(&name)
+    }
+
+    pub fn add_declared(&mut self, name: &TableName) -> Result<()> {
         let relation = self.add_name(name.clone(), 1)?;
         self.query.dependencies.extend(relation.as_a_whole("it is listed in depends_on"));
         Ok(())
@@ -156,6 +151,9 @@ impl<'a> Loader<'a> {
             .session
             .records(&format!("SELECT TABLE_TYPE, ENGINE FROM information_schema.TABLES WHERE {is_table}"))?;
         let Some(facts) = facts.first() else {
+            if depth > 0 && self.query.kind != QueryKind::Catalog && definition.is_none() {
+                self.opaque.get_or_insert(format!("a view over {name}, hidden from the account"));
+            }
             // A view may read what the account cannot.
             if depth > 0 && definition.is_none() {
                 if !self.blueprint.tables.policy(&name).exclude.is_empty() {
@@ -169,6 +167,15 @@ impl<'a> Loader<'a> {
                 Relation::Unknown
             });
         };
+        self.check_served(&name)?;
+        if self.query.kind != QueryKind::Catalog {
+            let label = self.blueprint.as_stored(&name, self.session).0.label(&name);
+            let stem = key::stem(&self.blueprint.prefix, &label);
+            self.query.guarded_by.extend(Some(stem).filter(|stem| !self.query.guarded_by.contains(stem)));
+        }
+        if facts.bytes(0) == b"SEQUENCE" {
+            self.volatile.get_or_insert(format!("the sequence {name}"));
+        }
         if facts.bytes(0) == b"VIEW" {
             return self.add_view(name, depth);
         }
@@ -203,7 +210,7 @@ impl<'a> Loader<'a> {
             }
         }
         self.query.backing.hidden = self.query.backing.hidden.take().or(hidden);
-        self.query.backing.table_digests.extend(super::ddl_digest::of_each(&definitions));
+        self.query.backing.table_digests.extend(ddl_digest::of_each(&definitions));
         self.definitions.extend(definitions.into_values());
         Ok(Relation::Table(Table { name, columns, indexes, is_versioned: facts.bytes(0) == b"SYSTEM VERSIONED" }))
     }
