@@ -87,7 +87,8 @@ impl Bench {
         let server = Mysqld::start(&[]);
         let (db, mut settings) = (Rig::prepare(&server), Settings::default());
         settings.set("url", &Rig::url_of(server.port)).unwrap();
-        let connector = Arc::new(Connector::new(settings.access.clone(), settings.access.address.unwrap()));
+        let connector =
+            Arc::new(Connector::new(settings.access.clone(), settings.access.address.unwrap(), Arc::default()));
         let flavor = connector.connect(server::TIMEOUT).unwrap().flavor;
         let (watchlist, (sender, changes)) = (Arc::new(Watchlist::default()), sync_channel(1 << 16));
         let (side, visibility) = (SideConnection::new(connector.clone()), Arc::new(Visibility::new(flavor)));

@@ -66,6 +66,13 @@ pub struct Address {
     pub database: String,
 }
 
+impl Address {
+    /// Where the server is, without credentials.
+    pub fn location(&self) -> String {
+        self.socket.clone().unwrap_or_else(|| format!("{}:{}", self.host, self.port))
+    }
+}
+
 /// How to reach MySQL.
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {

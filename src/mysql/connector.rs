@@ -1,28 +1,19 @@
 //! Opens connections, and uses new ones to confirm that the open ones still reach the server at the address.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use mysql::consts::CapabilityFlags;
-use mysql::{Conn, DriverError, OptsBuilder};
 use parking_lot::Mutex;
-use r2d2::ManageConnection;
-use r2d2_mysql::MySqlConnectionManager;
 
-use super::Points;
 use super::known_server::{self, KnownServer, Sighting};
-use super::{Account, Session, identity, replication, tls};
+use super::login::{Gate, Request};
+use super::{Account, Points, Session, identity, replication};
 use crate::base::Tick;
 use crate::base::error::{Code, Error, Result};
-use crate::config::{Access, Address, TlsMode};
+use crate::config::{Access, Address};
 
-/// A binlog event can be larger than the server's own `max_allowed_packet`.
-const LARGEST_PACKET: usize = 1 << 30;
-/// Sockets wait this much longer than statements, so that a slow server gets to report its own timeout.
-const SOCKET_GRACE: Duration = Duration::from_millis(500);
 /// The least time between two connections that are opened to confirm the address for a caller.
 const CONFIRMATION_PACE: Duration = Duration::from_millis(10);
-/// A server without TLS is not asked for it again this soon, because it counts each such try as an aborted connection.
-const TLS_RETRY_PACE: Duration = Duration::from_secs(600);
 
 pub struct Connector {
     access: Access,
@@ -31,14 +22,18 @@ pub struct Connector {
     known: Mutex<KnownServer>,
     /// When `confirm` last connected. It stays locked meanwhile, so that callers share a connection.
     last_confirmation: Mutex<Tick>,
-    /// When the server was found to offer no TLS.
-    lacks_tls: Mutex<Option<Tick>>,
+    gate: Arc<Gate>,
 }
 
 impl Connector {
-    pub fn new(access: Access, address: Address) -> Self {
-        let (points, known, last_confirmation, lacks_tls) = Default::default();
-        Self { access, address, points, known, last_confirmation, lacks_tls }
+    /// Connectors to one address must share their `gate`.
+    pub fn new(access: Access, address: Address, gate: Arc<Gate>) -> Self {
+        let (points, known, last_confirmation) = Default::default();
+        Self { access, address, points, known, last_confirmation, gate }
+    }
+
+    pub fn gate(&self) -> &Gate {
+        &self.gate
     }
 
     pub fn points(&self) -> &Points {
@@ -64,8 +59,7 @@ impl Connector {
 
     /// The server's address, without credentials.
     pub fn location(&self) -> String {
-        let Address { host, port, socket, .. } = &self.address;
-        socket.clone().unwrap_or_else(|| format!("{host}:{port}"))
+        self.address.location()
     }
 
     /// Checks that the address led to the session's server at some time from `since` on. It opens a new connection if
@@ -132,7 +126,8 @@ impl Connector {
 
     fn try_connect(&self, timeout: Duration) -> Result<Session> {
         let began = Tick::now();
-        let mut session = Session::prepare(self.open(timeout)?, timeout)?;
+        let conn = self.gate.log_in(&Request::read(&self.access, &self.address)?, timeout)?;
+        let mut session = Session::prepare(conn, timeout)?;
         let (grants, is_read_only) = (identity::grants_digest(&mut session)?, replication::is_read_only(&mut session)?);
         let mut known = self.known.lock();
         known.record(began, &session.identity, grants)?;
@@ -140,43 +135,5 @@ impl Connector {
         session.epoch = known.sighting.epoch;
         self.points.enter(session.epoch);
         Ok(session)
-    }
-
-    fn open(&self, timeout: Duration) -> Result<Conn> {
-        let options = OptsBuilder::new()
-            .ip_or_hostname(self.address.socket.is_none().then_some(&self.address.host))
-            .tcp_port(self.address.port)
-            .socket(self.address.socket.as_ref())
-            .prefer_socket(false)
-            .additional_capabilities(CapabilityFlags::CLIENT_FOUND_ROWS)
-            .user(Some(&self.address.user))
-            .pass(self.password()?)
-            .db_name(Some(&self.address.database))
-            .max_allowed_packet(Some(LARGEST_PACKET))
-            .tcp_connect_timeout(Some(timeout))
-            .read_timeout(Some(timeout + SOCKET_GRACE))
-            .write_timeout(Some(timeout + SOCKET_GRACE));
-        let mode = tls::mode(&self.access, &self.address);
-        let open = |tls| MySqlConnectionManager::new(options.clone().ssl_opts(tls)).connect();
-        let lacks_tls = self.lacks_tls.lock().is_some_and(|since| Tick::now().since(since) < TLS_RETRY_PACE);
-        if lacks_tls {
-            // The server may require TLS by now.
-            return Ok(open(None).inspect_err(|_| *self.lacks_tls.lock() = None)?);
-        }
-        Ok(match open(tls::options(&self.access, mode)?) {
-            Err(mysql::Error::DriverError(DriverError::TlsNotSupported)) if mode == TlsMode::Preferred => {
-                *self.lacks_tls.lock() = Some(Tick::now());
-                open(None)
-            }
-            outcome => outcome,
-        }?)
-    }
-
-    /// Read for each connection, so that a rotated password needs no restart.
-    fn password(&self) -> Result<Option<String>> {
-        let Some(path) = &self.access.password_file else { return Ok(self.address.password.clone()) };
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| Code::MysqlDown.because(format!("cannot read mycache.password-file: {error}")))?;
-        Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()))
     }
 }

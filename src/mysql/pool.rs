@@ -168,7 +168,8 @@ impl Pool {
         let mut state = self.state.lock();
         let (generation, was_up) = (state.generation, state.failure.is_none());
         if let Some((attempted, error)) = &mut state.failure {
-            if attempted.elapsed() < RETRY_PACE {
+            // The gate has a pace of its own, and sees a corrected file at once.
+            if attempted.elapsed() < RETRY_PACE && !self.connector.gate().is_holding() {
                 return Err(error.clone());
             }
             *attempted = Instant::now();

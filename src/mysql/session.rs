@@ -155,12 +155,7 @@ impl From<mysql::Error> for Error {
             };
             return Error { number: Some(error.code), ..code.because(format!("{} {}", error.code, error.message)) };
         }
-        let io = match &error {
-            mysql::Error::IoError(io) => Some(io),
-            mysql::Error::CodecError(codec) => std::error::Error::source(codec).and_then(|io| io.downcast_ref()),
-            _ => None,
-        };
-        match (io, &error) {
+        match (io_error(&error), &error) {
             (Some(io), _) if matches!(io.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut) => {
                 Code::MysqlTimeout.because("MySQL did not answer in time")
             }
@@ -175,6 +170,14 @@ impl From<mysql::Error> for Error {
             (None, mysql::Error::DriverError(error)) => Code::MysqlDown.because(error.to_string()),
             (None, _) => Code::MysqlDown.because(error.to_string()),
         }
+    }
+}
+
+pub(super) fn io_error(error: &mysql::Error) -> Option<&std::io::Error> {
+    match error {
+        mysql::Error::IoError(io) => Some(io),
+        mysql::Error::CodecError(codec) => std::error::Error::source(codec)?.downcast_ref(),
+        _ => None,
     }
 }
 

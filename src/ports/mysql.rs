@@ -36,6 +36,9 @@ pub trait Mysql {
     /// Later jobs get new connections, which have the account's current grants.
     fn renew_connections(&mut self, rules: &Rules);
 
+    /// Cuts short the pause after a failed login.
+    fn hurry_login(&self);
+
     /// Follows the binlog from `resume`, or else from its end.
     fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>>;
 

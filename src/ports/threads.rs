@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::{Binlog, Connect, Finished, Link, Mysql, Task};
 use crate::base::error::Error;
-use crate::base::{Problem, Tick, contain};
+use crate::base::{HashMap, Problem, Tick, contain};
 use crate::binlog::{Bookmark, Change, Feed, probe_interval};
 use crate::config::Rules;
-use crate::mysql::{Connector, Monitor, Pace, Pool, Session, Sighting, Workers};
+use crate::mysql::{Connector, Gate, Monitor, Pace, Pool, Session, Sighting, Workers};
 use crate::schema::{Definition, Mark, TableId};
 
 /// Each check opens a connection. Under a bound too short for this pace, some reads miss and confirm the address.
@@ -20,8 +20,12 @@ const SHORTEST_MONITOR_INTERVAL: Duration = Duration::from_millis(25);
 /// The threads call `wake` whenever they have something for the main thread.
 pub fn connect_on_threads(wake: fn()) -> Connect {
     let workers = Rc::new(Workers::default());
+    // A server's count of failed logins outlives a source, so its gate does too.
+    let gates = RefCell::new(HashMap::<String, Arc<Gate>>::default());
     Box::new(move |settings| {
-        let connector = Arc::new(Connector::new(settings.access.clone(), settings.access.address.clone()?));
+        let address = settings.access.address.clone()?;
+        let gate = gates.borrow_mut().entry(address.location()).or_default().clone();
+        let connector = Arc::new(Connector::new(settings.access.clone(), address, gate));
         let monitor = Monitor::start(connector.clone(), pace(&settings.rules), wake);
         Some(Box::new(Threads {
             pool: Arc::new(Pool::new(connector.clone(), settings.rules.pool_size, settings.rules.timeout)),
@@ -105,6 +109,10 @@ impl Mysql for Threads {
 
     fn renew_connections(&mut self, rules: &Rules) {
         self.close(self.pool.renew(rules.pool_size, rules.timeout));
+    }
+
+    fn hurry_login(&self) {
+        self.link.borrow().connector.gate().hurry();
     }
 
     fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {

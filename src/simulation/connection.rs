@@ -95,6 +95,8 @@ impl Mysql for Port {
 
     fn renew_connections(&mut self, _: &Rules) {}
 
+    fn hurry_login(&self) {}
+
     fn follow_binlog(&mut self, _: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {
         let follower = Rc::new(RefCell::new(Follower::new(resume)));
         self.0.borrow_mut().follower = Some(follower.clone());

@@ -1,12 +1,13 @@
 //! A TCP proxy in front of a test server, for forcing races and network faults.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use socket2::{Domain, Socket, Type};
 
 use crate::wait_until;
 
@@ -29,6 +30,7 @@ struct State {
     rewrite: Option<(&'static str, &'static str)>,
     is_refusing: bool,
     is_closed: bool,
+    is_another_host: bool,
     /// The next request that contains this has its reply held.
     trap: Option<Vec<u8>>,
     held_replies: usize,
@@ -66,6 +68,11 @@ impl Proxy {
     /// Sends new connections to these ports in turn.
     pub fn balance(&self, targets: &[u16]) {
         self.shared.state.lock().targets = targets.into();
+    }
+
+    /// Has new connections come from 127.0.0.2. MySQL counts that host's broken handshakes, unlike those of 127.0.0.1.
+    pub fn come_from_another_host(&self) {
+        self.shared.state.lock().is_another_host = true;
     }
 
     /// Replaces `from` in requests with `to`, which must be as long.
@@ -154,12 +161,21 @@ impl Link {
     }
 }
 
+fn connect(port: u16, is_another_host: bool) -> std::io::Result<TcpStream> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    if is_another_host {
+        socket.bind(&SocketAddr::from(([127, 0, 0, 2], 0)).into())?;
+    }
+    socket.connect(&SocketAddr::from(([127, 0, 0, 1], port)).into())?;
+    Ok(socket.into())
+}
+
 impl Shared {
     fn link(self: &Arc<Self>, client: TcpStream) {
         let mut state = self.state.lock();
         state.accepted += 1;
         let target = state.targets[state.accepted % state.targets.len()];
-        let Some(Ok(server)) = (!state.is_refusing).then(|| TcpStream::connect(("127.0.0.1", target))) else {
+        let Some(Ok(server)) = (!state.is_refusing).then(|| connect(target, state.is_another_host)) else {
             return;
         };
         let link = Arc::new(Link { sockets: [client, server], is_held: false.into(), is_binlog: false.into() });

@@ -69,6 +69,7 @@ fn of_mysql(cx: &mut Context, call: &Call, check_hooks: HookCheck) -> Result<Vec
         patience: rules.timeout * 5,
         check_hooks,
     };
+    cx.scheduler.hurry_login();
     Err(NoReply::job(Examine { checkup, timeout: rules.timeout }))
 }
 
@@ -89,6 +90,7 @@ fn of_connection(cx: &Context, error: &Error) -> Finding {
             format!("ALTER USER {user} IDENTIFIED BY '<password>';  -- with the server's default method")
         }
         _ if cx.scheduler.is_balanced() => "Name the primary itself in mycache.url.".into(),
+        Some(1129) => "Have MySQL forget this host's broken handshakes: mysqladmin flush-hosts".into(),
         Some(1049) => "Name an existing database in mycache.url.".into(),
         Some(1040 | 1203 | 1226) => "Raise max_connections in MySQL, or lower mycache.pool-size.".into(),
         _ => "Check the host and port in mycache.url, the mycache.tls settings, and that MySQL is running.".into(),

@@ -111,6 +111,13 @@ impl Scheduler {
         }
     }
 
+    /// Cuts short the pause after a failed login.
+    pub fn hurry_login(&self) {
+        if let Some(mysql) = &self.mysql {
+            mysql.hurry_login();
+        }
+    }
+
     pub(super) fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {
         self.mysql.as_mut()?.follow_binlog(rules, resume)
     }
