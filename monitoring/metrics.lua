@@ -1,5 +1,6 @@
 -- Turns INFO mycache into metrics, for: prometheus-redis-exporter --script metrics.lua
 -- Each number becomes redis_script_values{key="mycache_<field>"}, and a table's mycache_table.<name>.<field>.
+-- prometheus.yml turns those keys into names and labels.
 
 ---@type string[] Names and values in turn.
 local metrics = {}
@@ -14,13 +15,22 @@ local function add(name, value)
     end
 end
 
-for name, value in string.gmatch(redis.call("INFO", "mycache"), "\n([^:\r\n]+):([^\r\n]*)") do
+---@param hex string
+---@return string
+local function byte_of(hex)
+    return string.char(tonumber(hex, 16))
+end
+
+-- Redis waits for this script, so it reads only the busiest tables and queries.
+local info = redis.call("INFO", "mycache_node", "mycache_busiest")
+for name, value in string.gmatch(info, "\n([^:\r\n]+):([^\r\n]*)") do
     if name == "mycache_health" then
         add("mycache_up", (value == "ok" or value == "degraded") and "1" or "0")
         add("mycache_degraded", value == "degraded" and "1" or "0")
     elseif string.find(name, ".", 1, true) then
+        local prefix = string.gsub(name, "%%(%x%x)", byte_of) .. "."
         for field, number in string.gmatch(value, "([^,=]+)=([^,]*)") do
-            add(name .. "." .. field, number)
+            add(prefix .. field, number)
         end
     else
         add(name, value)
