@@ -80,6 +80,26 @@ fn a_wrong_password_asks_a_server_without_tls_for_it_once_and_is_corrected_at_on
     remote.wait_for_service();
 }
 
+/// A server answers for an unknown account with a login method of its own choosing.
+#[test]
+fn a_wrong_account_or_database_that_is_retried_often_is_not_counted() {
+    let mut remote = Remote::without_tls();
+    let good = Rig::url_of(remote.proxy.port);
+    let accounts = (0..8).map(|number| good.replace("cache:", &format!("unknown{number}:")));
+    for url in accounts.chain([good.replace("/app", "/unknown")]) {
+        remote.client.run(&format!("CONFIG SET mycache.url {url}"));
+        let error = remote.client.refused("MYSQLDOWN", "MYCACHE.GET t 1");
+        if error.contains("does not support") {
+            // That pause grows without limit. A login resets the server's count for the next round.
+            remote.configure(PASSWORD, "");
+            remote.wait_for_service();
+        } else {
+            assert!(error.contains("Access denied"), "{error}");
+            assert_eq!(remote.counted(), 0, "{error}");
+        }
+    }
+}
+
 #[test]
 fn required_tls_and_an_impatient_operator_leave_a_server_without_tls_open() {
     let mut remote = Remote::without_tls();
