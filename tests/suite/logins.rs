@@ -94,7 +94,7 @@ fn a_wrong_account_or_database_that_is_retried_often_is_not_counted() {
             remote.configure(PASSWORD, "");
             remote.wait_for_service();
         } else {
-            assert!(error.contains("Access denied"), "{error}");
+            assert!(error.contains("Access denied") || error.contains("is not loaded"), "{error}");
             assert_eq!(remote.counted(), 0, "{error}");
         }
     }

@@ -2,7 +2,7 @@
 
 use testbed::{Database, Rig, Setup, wait_until};
 
-use crate::hooks::hooked;
+use crate::hooks::hooked_with;
 
 /// The ids of the module's connections that meet the condition.
 fn connections(db: &mut Database, condition: &str) -> Vec<String> {
@@ -90,23 +90,26 @@ fn a_job_waits_for_an_open_connection_when_no_new_one_can_be_had() {
 #[test]
 fn the_servers_completion_type_neither_keeps_locks_nor_closes_connections() {
     for completion in ["CHAIN", "RELEASE"] {
-        let mut rig = hooked("GRANT PROCESS ON *.* TO cache", "t");
-        rig.db.run(&format!("SET GLOBAL completion_type = '{completion}'; SET innodb_lock_wait_timeout = 5"));
+        let config = "mycache.max-stale-ms 1000\nmycache.pool-size 1\nmycache.spare-connections 0";
+        let mut rig = hooked_with(Setup { config, ..Setup::default() }, "t");
+        rig.db.run(&format!("SET GLOBAL completion_type = '{completion}'"));
         rig.db.kill_module_connections();
+        rig.client.v("t 1 FRESH");
         let mut writer = rig.server().connect();
-        for v in 2..5 {
-            // An open change has the module list the open transactions, and then take a share lock on the row.
+        let older = format!("ID < {}", writer.value("SELECT CONNECTION_ID()").unwrap());
+        // An open change has the module list the open transactions, and take share locks on changed rows.
+        writer.run("BEGIN; INSERT INTO t VALUES (2, 2)");
+        for _ in 0..4 {
             let (commits, locked) = (rig.db.counter("Com_commit"), rig.client.stat("rows_locked"));
-            rig.db.run(&format!("UPDATE t SET v = {v}"));
-            writer.run(&format!("BEGIN; INSERT INTO t VALUES ({v}, 0)"));
             wait_until("the module has committed", || rig.db.counter("Com_commit") > commits);
-            rig.db.run("UPDATE t SET v = v + 10 WHERE id = 1");
             wait_until("the module has locked the row", || {
-                rig.client.try_run("MYCACHE.GET t 1 FRESH").is_ok() && rig.client.stat("rows_locked") > locked
+                rig.db.run("UPDATE t SET v = v + 1 WHERE id = 1");
+                rig.client.v("t 1");
+                rig.client.stat("rows_locked") > locked
             });
-            rig.db.run("UPDATE t SET v = 0 WHERE id = 1");
-            writer.run("ROLLBACK AND NO CHAIN NO RELEASE");
+            rig.db.run("SELECT v FROM t WHERE id = 1 FOR UPDATE NOWAIT");
         }
-        rig.db.run("SET GLOBAL completion_type = 'NO_CHAIN'");
+        // The module's other connections last less than a second.
+        assert!(!connections(&mut rig.db, &older).is_empty(), "{completion} has closed the pool's connection");
     }
 }
