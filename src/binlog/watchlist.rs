@@ -25,7 +25,6 @@ pub struct Watch {
 #[derive(Clone)]
 pub struct Readers {
     table: TableTag,
-    queries: HashSet<TableId>,
     /// These only grow while any query is left, which costs at most some needless decoding.
     kinds: ChangeKinds,
     facets: Vec<Facet>,
@@ -35,12 +34,11 @@ pub struct Readers {
 
 impl Readers {
     fn new(name: &TableName) -> Self {
-        let (queries, kinds, facets, facet_ids) = Default::default();
-        Self { table: TableTag::of(name), queries, kinds, facets, facet_ids, is_decodable: true }
+        let (kinds, facets, facet_ids) = Default::default();
+        Self { table: TableTag::of(name), kinds, facets, facet_ids, is_decodable: true }
     }
 
-    fn add(&mut self, query: TableId, watched: Watched) {
-        self.queries.insert(query);
+    fn add(&mut self, watched: Watched) {
         self.kinds = self.kinds.with(watched.kinds);
         self.is_decodable &= watched.is_decodable;
         for facet in watched.facets {
@@ -73,47 +71,73 @@ impl Readers {
 }
 
 #[derive(Default)]
-pub struct Watchlist(Mutex<HashMap<TableName, Arc<Watch>>>);
+pub struct Watchlist(Mutex<HashMap<TableName, Listing>>);
+
+#[derive(Default)]
+struct Listing {
+    /// The feed keeps this while it reads a transaction, so a change may have to copy it.
+    watch: Arc<Watch>,
+    /// Those behind `Watch::readers`. The feed does not need them, so they are never copied.
+    queries: HashSet<TableId>,
+}
+
+impl Listing {
+    fn watch_mut(&mut self) -> &mut Watch {
+        Arc::make_mut(&mut self.watch)
+    }
+}
 
 impl Watchlist {
     pub fn add(&self, id: TableId, def: &Definition) {
-        let mut watches = self.0.lock();
+        let mut listings = self.0.lock();
         match def {
             Definition::Table(table) => {
-                Arc::make_mut(watches.entry(table.name.clone()).or_default()).rows = Some((id, table.clone()));
+                listings.entry(table.name.clone()).or_default().watch_mut().rows = Some((id, table.clone()));
                 for ancestor in &table.lineage.ancestors {
-                    Arc::make_mut(watches.entry(ancestor.table.clone()).or_default())
+                    listings
+                        .entry(ancestor.table.clone())
+                        .or_default()
+                        .watch_mut()
                         .noted_by
                         .push((id, ancestor.clone()));
                 }
                 for change in table.lineage.outdating_changes() {
-                    Arc::make_mut(watches.entry(change.parent).or_default()).descendants.push((id, change.cause));
+                    listings.entry(change.parent).or_default().watch_mut().descendants.push((id, change.cause));
                 }
             }
             Definition::Query(query) => {
                 for watched in query.watched() {
-                    let watch = Arc::make_mut(watches.entry(watched.table.clone()).or_default());
-                    watch.readers.get_or_insert_with(|| Readers::new(&watched.table)).add(id, watched);
+                    let listing = listings.entry(watched.table.clone()).or_default();
+                    listing.queries.insert(id);
+                    listing.watch_mut().readers.get_or_insert_with(|| Readers::new(&watched.table)).add(watched);
                 }
             }
         }
         for cascade in def.cascades_to_drop() {
-            Arc::make_mut(watches.entry(cascade.parent.clone()).or_default())
+            listings
+                .entry(cascade.parent.clone())
+                .or_default()
+                .watch_mut()
                 .descendants
                 .push((id, cascade.cause.clone()));
         }
     }
 
     pub fn remove(&self, id: TableId, def: &Definition) {
-        let mut watches = self.0.lock();
+        let mut listings = self.0.lock();
         for name in def.sources() {
-            let Some(watch) = watches.get_mut(name).map(Arc::make_mut) else { continue };
-            watch.rows.take_if(|(own, _)| *own == id);
-            watch.descendants.retain(|(descendant, _)| *descendant != id);
-            watch.noted_by.retain(|(descendant, _)| *descendant != id);
-            watch.readers.take_if(|readers| readers.queries.remove(&id) && readers.queries.is_empty());
-            if watch.rows.is_none() && watch.descendants.is_empty() && watch.readers.is_none() {
-                watches.remove(name);
+            let Some(listing) = listings.get_mut(name) else { continue };
+            if def.as_table().is_some() {
+                let watch = listing.watch_mut();
+                watch.rows.take_if(|(own, _)| *own == id);
+                watch.descendants.retain(|(descendant, _)| *descendant != id);
+                watch.noted_by.retain(|(descendant, _)| *descendant != id);
+            } else if listing.queries.remove(&id) && listing.queries.is_empty() {
+                listing.watch_mut().readers = None;
+            }
+            let Watch { rows, descendants, readers, .. } = &*listing.watch;
+            if rows.is_none() && descendants.is_empty() && readers.is_none() {
+                listings.remove(name);
             }
         }
     }
@@ -123,6 +147,6 @@ impl Watchlist {
     }
 
     pub(super) fn get(&self, name: &TableName) -> Option<Arc<Watch>> {
-        self.0.lock().get(name).cloned()
+        self.0.lock().get(name).map(|listing| listing.watch.clone())
     }
 }

@@ -102,7 +102,7 @@ pub fn next(
         wants_watermark: judge.wants_watermark(table, &keys, start),
         wants_recheck: judge.wants_recheck(table, start.sent, wants_fresh),
         wants_fresh,
-        wants_row_keys: table.stats().broad_evictions.contains_key(&Reason::Statement),
+        wants_row_keys: table.stats().broad_evictions.get(Reason::Statement) > 0,
         keys,
     })
 }

@@ -2,13 +2,17 @@
 
 use std::mem::take;
 
-use super::Table;
+use super::{SavedChanges, SavedId, Table};
 use crate::base::{HashSet, Tick};
 use crate::schema::TableName;
+
+/// Beyond this many, the manifest is simply written anew.
+const MOST_SAVED_CHANGES: usize = 2048;
 
 pub struct Chores {
     wants_sweep: bool,
     wants_save: bool,
+    saved_changes: SavedChanges,
     next_reload: Option<Tick>,
     /// Mirrored tables with changes whose rows are not known.
     gapped_mirrors: HashSet<TableName>,
@@ -21,6 +25,7 @@ impl Chores {
         Self {
             wants_sweep: true,
             wants_save: false,
+            saved_changes: SavedChanges::All,
             next_reload: None,
             gapped_mirrors: HashSet::default(),
             dropped_indexes: Vec::new(),
@@ -48,6 +53,22 @@ impl Chores {
 
     pub fn take_save_request(&mut self) -> bool {
         take(&mut self.wants_save)
+    }
+
+    /// The manifest must describe this anew before it gives a later position.
+    pub fn note_saved_change(&mut self, id: SavedId) {
+        match &mut self.saved_changes {
+            SavedChanges::Some(ids) if ids.len() < MOST_SAVED_CHANGES => _ = ids.insert(id),
+            changes => *changes = SavedChanges::All,
+        }
+    }
+
+    pub fn note_all_saved_changed(&mut self) {
+        self.saved_changes = SavedChanges::All;
+    }
+
+    pub fn take_saved_changes(&mut self) -> SavedChanges {
+        std::mem::replace(&mut self.saved_changes, SavedChanges::Some(HashSet::default()))
     }
 
     pub fn next_reload(&self) -> Option<Tick> {

@@ -24,12 +24,16 @@ use super::table_feed::TableFeed;
 use super::turns::Turns;
 use super::{
     Announcer, Answer, Batch, BinlogState, CopyAge, Count, Coverage, Fetched, Found, Invalidation, Proof, RangeRead,
-    Reason, Reread, SavedTable, Stamp, Stats, Store, Table, Ticket, Tolerance, UnplacedKeys, batches, reloading,
+    Reason, Reread, SavedChanges, SavedId, SavedTable, Stamp, Stats, Store, Table, Ticket, Timings, Tolerance,
+    UnplacedKeys, batches, reloading,
 };
 use crate::base::error::Result;
 use crate::base::{Clock, HashSet, Problem, Tick};
 use crate::config::Rules;
 use crate::schema::{ChangedRows, Definition, Key, Mark, Name, Note, Point, Row, Slots, Spelling, TableId, TableName};
+
+/// Of the tables that are forgotten together, this many are cleared away at once, and the rest by `take_forgotten`.
+const MOST_CLEARED_AT_ONCE: usize = 64;
 
 pub struct Cache {
     clock: Clock,
@@ -44,6 +48,7 @@ pub struct Cache {
     interests: InterestIndex,
     offers: Offers,
     retired_stats: RetiredStats,
+    timings: Timings,
     chores: Chores,
 }
 
@@ -62,6 +67,7 @@ impl Cache {
             interests: InterestIndex::default(),
             offers: Offers::default(),
             retired_stats: RetiredStats::default(),
+            timings: Timings::default(),
             chores: Chores::new(),
         }
     }
@@ -72,7 +78,8 @@ impl Cache {
         self.restart_feed(binlog.clone(), reason);
         Self {
             shard: take(&mut self.shard),
-            tables: self.tables.successor(),
+            // They are all forgotten, but some may be left to clear away.
+            tables: take(&mut self.tables),
             // Its listings are dead now, and are freed a few at a time.
             interests: take(&mut self.interests),
             open_changes: take(&mut self.open_changes),
@@ -159,9 +166,7 @@ impl Cache {
 
     /// Starts from nothing, with the binlog in this state. Marks from before mean nothing afterwards.
     pub fn restart_feed(&mut self, binlog: BinlogState, reason: Reason) {
-        for id in self.ids() {
-            self.forget(id, reason);
-        }
+        self.forget_many(self.ids(), reason);
         self.chores.set_next_reload(None);
         self.feeds.restart(binlog);
     }
@@ -169,6 +174,7 @@ impl Cache {
     pub fn set_slots(&mut self, slots: Slots) {
         if self.shard.set_slots(slots, &self.clock) {
             self.chores.request_sweep();
+            self.chores.note_all_saved_changed();
             self.chores.request_save();
             self.tables.iter().for_each(|table| self.chores.report_gap(table));
         }
@@ -199,7 +205,16 @@ impl Cache {
     }
 
     pub fn ids(&self) -> Vec<TableId> {
-        self.tables.iter().map(Table::id).collect()
+        self.tables.ids().collect()
+    }
+
+    pub fn id_of(&self, name: &Name) -> Option<TableId> {
+        self.tables.with_name(name)
+    }
+
+    /// The definitions that have the table or view among their sources. Some may have been forgotten.
+    pub fn made_from<'a>(&'a self, name: &TableName) -> impl Iterator<Item = TableId> + use<'a> {
+        self.tables.made_from(name)
     }
 
     /// The tables whose feed may be the binlog.
@@ -225,6 +240,9 @@ impl Cache {
     /// `watch` makes the feed report its changes, and returns the last transaction that the feed may have let pass
     /// unreported. Nothing is stored until that one is visible.
     pub fn adopt(&mut self, def: Definition, asked: Tick, watch: impl FnOnce(TableId) -> Mark) -> TableId {
+        if let Some(earlier) = self.tables.leaving_with_stem(def.stem()) {
+            self.clear_away(earlier);
+        }
         let (id, now) = (self.tables.new_id(), self.clock.event());
         let coverage = Coverage::of(&def, self.rules.feed, self.binlog());
         let may_use_hooks = !self.feeds.is_replica() && coverage.leaves_room_for_hooks(&def, self.rules.feed);
@@ -233,6 +251,7 @@ impl Cache {
         table.changes_mut().add_table(KnownChange { at: now, mark: watch(id) });
         self.tables.insert(table);
         self.inherit(id);
+        self.chores.note_saved_change(SavedId::Loaded(id));
         self.chores.request_save();
         id
     }
@@ -246,15 +265,35 @@ impl Cache {
 
     /// Drops a table's entries and its definition.
     pub fn forget(&mut self, id: TableId, reason: Reason) {
-        self.drop_table(id, Mark::default(), reason);
-        if let Some(table) = self.tables.remove(id) {
+        self.forget_many(vec![id], reason);
+    }
+
+    pub fn forget_many(&mut self, ids: Vec<TableId>, reason: Reason) {
+        for &id in &ids {
+            self.tables.start_removing(id, reason);
+            self.chores.note_saved_change(SavedId::Loaded(id));
+            self.chores.request_save();
+        }
+        let with_misses: Vec<_> = self.turns.ids().filter(|&id| self.tables.get(id).is_none()).collect();
+        for id in ids.into_iter().take(MOST_CLEARED_AT_ONCE).chain(with_misses) {
+            self.clear_away(id);
+        }
+    }
+
+    /// Does what is left to do for a table that has been forgotten.
+    fn clear_away(&mut self, id: TableId) {
+        if let Some((mut table, reason)) = self.tables.finish_removing(id) {
+            eviction::drop_table(&mut table, Mark::default(), reason, &self.clock, &mut self.chores);
             self.turns.leave(&table);
             self.retired_stats.insert(table.def().stem(), table.stats());
         }
     }
 
-    /// Tables that the feed need no longer watch.
-    pub fn take_forgotten(&mut self) -> Vec<(TableId, Definition)> {
+    /// The next table that the feed need no longer watch. The caller must come back until there is none.
+    pub fn take_forgotten(&mut self) -> Option<(TableId, Definition)> {
+        if let Some(id) = self.tables.next_leaving() {
+            self.clear_away(id);
+        }
         self.tables.take_forgotten()
     }
 
@@ -377,6 +416,7 @@ impl Cache {
         let now = self.now();
         let Some(table) = self.tables.get_mut(batch.table) else { return };
         table.record_batch(batch.keys.len(), now.since(batch.sent), now);
+        self.timings.record_batch(batch.keys.len(), now.since(batch.sent), now);
         let (found, proof) = match fetched {
             Fetched::Rows { found, visible, free } => {
                 if batch.wants_recheck {
@@ -659,34 +699,68 @@ impl Cache {
     /// Forgets the open changes whose transactions have ended.
     pub fn forget_ended_changes(&mut self) {
         let oldest_read =
-            self.tables.iter().filter_map(|table| table.misses().oldest_read()).map(|read| read.sent).min();
+            self.tables.active().filter_map(|table| table.misses().oldest_read()).map(|read| read.sent).min();
         self.open_changes.prune(oldest_read, self.clock.now());
     }
 
     // Entries that pass between processes.
 
-    /// What a later run or a replica may serve. They have to apply the binlog from its last reported position first.
-    pub fn saved_tables(&self) -> Vec<SavedTable> {
-        self.offers.pass_on(&self.tables, &self.shard, &self.clock)
+    /// What a later run or a replica may serve: this process's live entries, and those that no table has claimed yet.
+    pub fn saved_ids(&self) -> impl Iterator<Item = SavedId> {
+        let own = self.tables.iter().filter(|table| table.is_saved()).map(|table| SavedId::Loaded(table.id()));
+        own.chain(self.offers.names().cloned().map(SavedId::Offered))
+    }
+
+    /// Whether it is among the `saved_ids`.
+    pub fn is_saved(&self, id: &SavedId) -> bool {
+        match id {
+            SavedId::Loaded(id) => self.table(*id).is_some_and(Table::is_saved),
+            SavedId::Offered(name) => self.offers.get(name).is_some(),
+        }
+    }
+
+    /// Whoever uses these has to apply the binlog from its last reported position first.
+    pub fn describe_saved<'a>(&self, ids: impl Iterator<Item = &'a SavedId>) -> Vec<SavedTable> {
+        let slot_floor = self.shard.latest_return();
+        let describe = |id: &SavedId| match id {
+            SavedId::Loaded(id) => Some(SavedTable::describe(self.table(*id)?, slot_floor, &self.clock)),
+            SavedId::Offered(name) => self.offers.get(name).cloned(),
+        };
+        ids.filter_map(describe).collect()
     }
 
     /// Whether entries have died in a way that replaying the binlog would not repeat.
-    pub fn take_saved_change(&mut self) -> bool {
+    pub fn take_save_request(&mut self) -> bool {
         self.chores.take_save_request()
     }
 
-    /// Offers entries to the tables that are loaded from now on, and on a replica to those that are loaded.
-    pub fn offer_saved(&mut self, saved_tables: Vec<SavedTable>) {
-        let earlier = std::mem::replace(&mut self.offers, Offers::new(saved_tables));
+    pub fn take_saved_changes(&mut self) -> SavedChanges {
+        self.chores.take_saved_changes()
+    }
+
+    /// Offers entries to the tables that are loaded from now on, and on a replica to those that are loaded. The earlier
+    /// offers under the names in `withdrawn` end.
+    pub fn offer_saved(&mut self, withdrawn: Vec<Name>, offered: Vec<SavedTable>) {
+        let earlier = Offers::new(withdrawn.iter().filter_map(|name| self.offers.take(name)).collect());
+        let names = withdrawn.iter().chain(offered.iter().map(|saved| &saved.name));
+        let loaded: HashSet<TableId> = names.filter_map(|name| self.id_of(name)).collect();
+        offered.into_iter().for_each(|saved| self.offers.insert(saved));
+        self.chores.note_all_saved_changed();
         if !self.feeds.is_replica() {
             return;
         }
-        for id in self.tables.ids_where(|table| self.offers.show_ddl(&earlier, table)) {
-            self.forget(id, Reason::Ddl);
-        }
-        for id in self.ids() {
+        for id in loaded {
+            if self.table(id).is_some_and(|table| self.offers.show_ddl(&earlier, table)) {
+                self.forget(id, Reason::Ddl);
+            }
             self.inherit(id);
         }
+    }
+
+    /// Ends all offers, also those that a replica's tables have taken up.
+    pub fn withdraw_saved(&mut self) {
+        self.chores.free_later(take(&mut self.offers));
+        self.tables.iter_mut().for_each(|table| table.validity_mut().inherit(Vec::new()));
     }
 
     fn inherit(&mut self, id: TableId) {
@@ -694,7 +768,9 @@ impl Cache {
         // On a primary an offer holds only once: after that, the table may have dropped the entries.
         let saved = match self.feeds.binlog() {
             BinlogState::Replica => self.offers.get(&table.def().name()).cloned(),
-            BinlogState::Followed(_) => self.offers.take(&table.def().name()),
+            BinlogState::Followed(_) => self.offers.take(&table.def().name()).inspect(|saved| {
+                self.chores.note_saved_change(SavedId::Offered(saved.name.clone()));
+            }),
             BinlogState::Unavailable(_) => None,
         };
         let judge = Judge::new(&self.rules, &self.feeds, &self.shard);
@@ -717,6 +793,7 @@ impl Cache {
     /// Gives up the entries of the tables that `picks` wants, if they are still on offer.
     pub fn discard_offered(&mut self, picks: impl Fn(&Name) -> bool) {
         if self.offers.discard(picks) {
+            self.chores.note_all_saved_changed();
             self.chores.request_save();
         }
     }
@@ -726,14 +803,14 @@ impl Cache {
     /// Frees what is no longer needed. Nothing depends on when this runs.
     pub fn tidy(&mut self) {
         let next_read = self.feeds.start_read(self.now());
-        let queries = self.tables.iter().filter(|table| table.def().as_query().is_some());
+        let queries = self.tables.active().filter(|table| table.def().as_query().is_some());
         let oldest_query = queries.filter_map(|query| query.misses().oldest_read()).min_by_key(|read| read.sent);
         self.feeds.recent_rows_mut().prune(oldest_query.unwrap_or(next_read));
-        for table in self.tables.iter_mut() {
+        self.tables.tidy(|table| {
             table.misses_mut().tidy(next_read.sent);
             let oldest = table.misses().oldest_read().unwrap_or(next_read);
             table.changes_mut().prune(oldest);
-        }
+        });
     }
 
     pub fn request_sweep(&mut self) {
@@ -759,9 +836,14 @@ impl Cache {
 
     /// A sweep that began at `started` has deleted the entries that were dead by then.
     pub fn swept(&mut self, started: Tick) {
+        if self.shard.latest_return().is_some() {
+            self.chores.note_all_saved_changed();
+        }
         self.shard.lift_floors(started);
         for table in self.tables.iter_mut() {
-            table.validity_mut().note_swept(started);
+            if table.validity_mut().note_swept(started) {
+                self.chores.note_saved_change(SavedId::Loaded(table.id()));
+            }
             if table.last_dropped() < started {
                 table.stats_mut().set_unswept(None);
             }
@@ -787,7 +869,17 @@ impl Cache {
     }
 
     pub fn total_stats(&self) -> Stats {
-        self.retired_stats.total_with(self.tables.iter().map(Table::stats))
+        self.retired_stats.total_with(self.tables.iter_with_leaving().map(Table::stats))
+    }
+
+    /// Of all tables together.
+    pub fn timings(&self) -> &Timings {
+        &self.timings
+    }
+
+    /// Every table that has misses or reloads waiting, and some that have none.
+    pub fn active_tables(&self) -> impl Iterator<Item = &Table> {
+        self.tables.active()
     }
 
     pub fn absences(&self) -> usize {

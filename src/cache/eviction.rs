@@ -7,7 +7,7 @@ use super::interest_index::Touched;
 use super::judge::Judge;
 use super::recent_changes::KnownChange;
 use super::reloads::RELOAD_DELAY;
-use super::{Count, Coverage, Reason, Removal, Stamp, Store, Table, reloading, spelling};
+use super::{Count, Coverage, Reason, Removal, SavedId, Stamp, Store, Table, reloading, spelling};
 use crate::base::Clock;
 use crate::schema::{Key, Mark, Note, OnChange, Spelling};
 
@@ -104,6 +104,7 @@ impl Evictor<'_> {
         for &note in notes.iter().chain([&Note::ANY]) {
             self.table.changes_mut().add_ancestor(note, change);
             if self.table.validity_mut().doubts_mut().doubt(note, change.at) {
+                self.chores.note_saved_change(SavedId::Loaded(self.table.id()));
                 self.chores.request_sweep();
             }
         }
@@ -236,6 +237,7 @@ impl Evictor<'_> {
         self.table.changes_mut().add_row(fingerprint, KnownChange::unlogged(at));
         if self.table.validity().has_entries() {
             self.table.validity_mut().mask(fingerprint, at);
+            self.chores.note_saved_change(SavedId::Loaded(self.table.id()));
             // Replicas and the next run can use none of the table's older entries until a sweep has lifted the mask.
             if *self.table.coverage() == Coverage::Binlog {
                 self.chores.request_save();
@@ -274,6 +276,9 @@ pub fn drop_table(table: &mut Table, mark: Mark, reason: Reason, clock: &Clock, 
     if table.validity_mut().drop_all(at) {
         table.stats_mut().set_unswept(Some(reason));
         chores.request_sweep();
+    }
+    if table.is_saved() {
+        chores.note_saved_change(SavedId::Loaded(table.id()));
     }
     // Whoever replays the binlog repeats only the drops that have a mark in it.
     if mark == Mark::default() && table.coverage().is_watched() {

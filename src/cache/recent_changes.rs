@@ -69,6 +69,10 @@ impl RecentChanges {
         self.cascade.merge(change);
     }
 
+    pub fn has_rows(&self) -> bool {
+        !self.rows.is_empty()
+    }
+
     pub fn last_cascade(&self) -> KnownChange {
         self.cascade
     }

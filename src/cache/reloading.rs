@@ -40,14 +40,16 @@ pub fn queue_due(tables: &mut Registry, turns: &mut Turns, chores: &mut Chores, 
     if chores.next_reload().is_none_or(|next| next > now) {
         return;
     }
-    for table in tables.iter_mut().filter(|table| table.misses().has_room_for_reloads()) {
+    let ready = tables.active().filter(|table| table.reloading() > 0 && table.misses().has_room_for_reloads());
+    for id in ready.map(Table::id).collect::<Vec<_>>() {
+        let Some(table) = tables.get_mut(id) else { continue };
         for _ in 0..table.batch_size() {
             let Some(key) = table.reloads_mut().pop_due(now) else { break };
             table.misses_mut().want_reload(key);
         }
         turns.join(table);
     }
-    chores.set_next_reload(tables.iter().filter_map(|table| table.reloads().next_due()).min());
+    chores.set_next_reload(tables.active().filter_map(|table| table.reloads().next_due()).min());
 }
 
 /// Ends a key's reload, or has it tried again.

@@ -43,11 +43,13 @@ impl ResultIndex {
         self.results.get(&result.key).is_some_and(|own| Arc::ptr_eq(own, result))
     }
 
-    /// Looks at the next `count` results, and forgets those that Redis has expired or evicted.
-    pub fn prune(&mut self, store: &mut dyn Store, count: usize) {
+    /// Looks at the next `count` results, and forgets those that Redis has expired or evicted. Returns how many
+    /// it has looked at. After fewer than `count`, the next call starts from the first again.
+    pub fn prune(&mut self, store: &mut dyn Store, count: usize) -> usize {
         let after = (Bound::Excluded(&*self.checked), Bound::Unbounded);
         let keys: Vec<_> = self.results.range::<[u8], _>(after).take(count).map(|(key, _)| key.clone()).collect();
         self.checked = keys.get(count - 1).cloned().unwrap_or_default();
         keys.iter().filter(|key| store.stamp(key).is_none()).for_each(|key| self.remove(key));
+        keys.len()
     }
 }

@@ -5,11 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::registry::Registry;
-use super::shard::Shard;
-use super::{Coverage, Table};
-use crate::base::{Clock, HashMap, Tick};
-use crate::schema::{Name, Note};
+use super::Table;
+use crate::base::{Clock, HashMap, HashSet, Tick};
+use crate::schema::{Name, Note, TableId};
 
 /// Entries survive this many restarts or failovers.
 const MOST_SPANS: usize = 8;
@@ -35,6 +33,20 @@ pub struct SavedTable {
     doubted: Vec<Note>,
 }
 
+/// What this process describes with one `SavedTable`.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum SavedId {
+    Loaded(TableId),
+    /// Entries of another process that no table has claimed yet.
+    Offered(Name),
+}
+
+/// Whose descriptions may have appeared, changed or gone.
+pub enum SavedChanges {
+    Some(HashSet<SavedId>),
+    All,
+}
+
 impl Span {
     /// When an entry with this stamp was read. The answer and `began`, the span's start, are on this process's clock.
     pub fn translate(&self, stamp: Tick, began: Tick) -> Option<Tick> {
@@ -44,7 +56,7 @@ impl Span {
 
 impl SavedTable {
     /// `slot_floor` is `Shard::latest_return`.
-    fn describe(table: &Table, slot_floor: Option<Tick>, clock: &Clock) -> Self {
+    pub(super) fn describe(table: &Table, slot_floor: Option<Tick>, clock: &Clock) -> Self {
         let doubts = table.validity().doubts();
         let (doubted, unlisted_doubt) =
             if doubts.len() <= MOST_DOUBTS { (doubts.notes(), None) } else { (Vec::new(), doubts.latest()) };
@@ -101,19 +113,14 @@ impl Offers {
         self.tables.len() < before
     }
 
-    /// Whether the primary has moved to another definition than the table's since it made the `earlier` offers.
-    pub fn show_ddl(&self, earlier: &Self, table: &Table) -> bool {
-        let [old, new] = [earlier, self].map(|offers| offers.get(&table.def().name()).map(SavedTable::fingerprint));
-        new.is_some_and(|new| new != table.fingerprint()) && new != old
+    pub fn insert(&mut self, saved: SavedTable) {
+        self.tables.insert(saved.name.clone(), saved);
     }
 
-    /// What this process offers in its turn: its own live entries, and those that no table has claimed yet.
-    pub fn pass_on(&self, tables: &Registry, shard: &Shard, clock: &Clock) -> Vec<SavedTable> {
-        let slot_floor = shard.latest_return();
-        let shared = tables.iter().filter(|table| *table.coverage() == Coverage::Binlog || table.is_timed());
-        let own = shared.map(|table| SavedTable::describe(table, slot_floor, clock));
-        let mut all: Vec<SavedTable> = own.chain(self.tables.values().cloned()).collect();
-        all.sort_by(|a, b| a.name.cmp(&b.name));
-        all
+    /// Whether the primary has moved to another definition than the table's since it made the `earlier` offers.
+    pub fn show_ddl(&self, earlier: &Self, table: &Table) -> bool {
+        let name = table.def().name();
+        let [old, new] = [earlier, self].map(|offers| offers.get(&name).map(SavedTable::fingerprint));
+        new.is_some_and(|new| new != table.fingerprint()) && new != old
     }
 }

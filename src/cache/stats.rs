@@ -1,7 +1,6 @@
 //! Counters. Each variant's name is the name that STATUS shows.
 
-use std::collections::BTreeMap;
-
+use smallvec::SmallVec;
 use strum::{EnumCount, IntoEnumIterator};
 
 use crate::base::HashMap;
@@ -60,12 +59,34 @@ pub enum Reason {
     InternalError,
 }
 
+/// A count for each reason that has occurred, in the order of the reasons. Most tables have had few.
+#[derive(Clone, Default)]
+pub struct ByReason(SmallVec<[(Reason, u64); 2]>);
+
+impl ByReason {
+    pub fn get(&self, reason: Reason) -> u64 {
+        self.iter().find(|own| own.0 == reason).map_or(0, |own| own.1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Reason, u64)> {
+        self.0.iter().copied()
+    }
+
+    fn count_mut(&mut self, reason: Reason) -> &mut u64 {
+        let index = self.0.partition_point(|own| own.0 < reason);
+        if self.0.get(index).is_none_or(|own| own.0 != reason) {
+            self.0.insert(index, (reason, 0));
+        }
+        &mut self.0[index].1
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Stats {
     counts: [u64; Count::COUNT],
-    pub broad_evictions: BTreeMap<Reason, u64>,
+    pub broad_evictions: ByReason,
     /// The entries that those have cost. A dropped table's are counted as they are swept or replaced.
-    pub entries_lost: BTreeMap<Reason, u64>,
+    pub entries_lost: ByReason,
     /// Why the table was last dropped, until a sweep has passed.
     unswept: Option<Reason>,
 }
@@ -80,13 +101,13 @@ impl Stats {
     }
 
     pub fn add_broad(&mut self, reason: Reason) {
-        *self.broad_evictions.entry(reason).or_default() += 1;
+        *self.broad_evictions.count_mut(reason) += 1;
     }
 
     /// Results were evicted because a row's value was unknown.
     pub fn add_guesses(&mut self, reason: Reason, results: usize) {
         self.add_broad(reason);
-        *self.entries_lost.entry(reason).or_default() += results as u64;
+        *self.entries_lost.count_mut(reason) += results as u64;
     }
 
     pub fn set_unswept(&mut self, reason: Option<Reason>) {
@@ -99,7 +120,7 @@ impl Stats {
 
     pub fn add_dropped_entry(&mut self) {
         if let Some(reason) = self.unswept {
-            *self.entries_lost.entry(reason).or_default() += 1;
+            *self.entries_lost.count_mut(reason) += 1;
         }
     }
 
@@ -126,8 +147,8 @@ impl Stats {
         for (own, other) in
             [(&mut self.broad_evictions, &other.broad_evictions), (&mut self.entries_lost, &other.entries_lost)]
         {
-            for (&reason, &count) in other {
-                let own = own.entry(reason).or_default();
+            for (reason, count) in other.iter() {
+                let own = own.count_mut(reason);
                 *own = operation(*own, count);
             }
         }
@@ -138,7 +159,7 @@ impl Stats {
 #[derive(Default)]
 pub struct RetiredStats {
     /// By the stem of their keys.
-    tables: HashMap<Key, Stats>,
+    tables: HashMap<Key, Box<Stats>>,
     /// The sum of those that there was no room for.
     others: Stats,
 }
@@ -146,23 +167,23 @@ pub struct RetiredStats {
 impl RetiredStats {
     pub fn insert(&mut self, stem: &Key, stats: &Stats) {
         if self.tables.len() < MOST_RETIRED_TABLES {
-            self.tables.insert(stem.clone(), stats.clone());
+            self.tables.insert(stem.clone(), Box::new(stats.clone()));
         } else {
             self.others.absorb(stats);
         }
     }
 
     pub fn take(&mut self, stem: &[u8]) -> Stats {
-        self.tables.remove(stem).unwrap_or_default()
+        self.tables.remove(stem).map(|stats| *stats).unwrap_or_default()
     }
 
     pub fn get_mut(&mut self, stem: &[u8]) -> Option<&mut Stats> {
-        self.tables.get_mut(stem)
+        self.tables.get_mut(stem).map(Box::as_mut)
     }
 
     pub fn total_with<'a>(&'a self, loaded: impl Iterator<Item = &'a Stats>) -> Stats {
         let mut total = self.others.clone();
-        loaded.chain(self.tables.values()).for_each(|own| total.absorb(own));
+        loaded.chain(self.tables.values().map(Box::as_ref)).for_each(|own| total.absorb(own));
         total
     }
 }

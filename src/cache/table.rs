@@ -13,7 +13,7 @@ use super::reloads::Reloads;
 use super::result_index::ResultIndex;
 use super::table_feed::TableFeed;
 use super::validity::Validity;
-use super::{Coverage, Distribution, Stats, spelling};
+use super::{Coverage, Stats, Timings, spelling};
 
 pub struct Table {
     id: TableId,
@@ -29,8 +29,8 @@ pub struct Table {
     reloads: Reloads,
     index: ResultIndex,
     stats: Stats,
-    latency: Distribution,
-    batch_sizes: Distribution,
+    timings: Timings,
+    explanation: Box<str>,
 }
 
 impl Table {
@@ -48,8 +48,8 @@ impl Table {
             reloads: Reloads::default(),
             index: ResultIndex::default(),
             stats,
-            latency: Distribution::default(),
-            batch_sizes: Distribution::default(),
+            timings: Timings::default(),
+            explanation: def.as_query().map(|query| query.explanations().join("; ")).unwrap_or_default().into(),
             def,
         }
     }
@@ -100,13 +100,13 @@ impl Table {
         &self.stats
     }
 
-    /// For each batch, the microseconds until its result was in hand.
-    pub fn latency(&self) -> &Distribution {
-        &self.latency
+    pub fn timings(&self) -> &Timings {
+        &self.timings
     }
 
-    pub fn batch_sizes(&self) -> &Distribution {
-        &self.batch_sizes
+    /// For a query, which changes in the binlog evict which results.
+    pub fn explanation(&self) -> &str {
+        &self.explanation
     }
 
     pub fn indexed_results(&self) -> usize {
@@ -144,6 +144,11 @@ impl Table {
         self.def.as_query().is_some_and(|query| query.is_timed)
     }
 
+    /// Whether replicas and later runs may serve its entries.
+    pub(super) fn is_saved(&self) -> bool {
+        *self.coverage() == Coverage::Binlog || self.is_timed()
+    }
+
     /// Whether its entries note their rows' ancestors.
     pub(super) fn takes_notes(&self) -> bool {
         self.def.as_table().is_some_and(|def| !def.lineage.hops.is_empty())
@@ -156,8 +161,12 @@ impl Table {
     }
 
     pub(super) fn record_batch(&mut self, keys: usize, took: Duration, now: Tick) {
-        self.latency.record(took.as_micros() as u64, now);
-        self.batch_sizes.record(keys as u64, now);
+        self.timings.record_batch(keys, took, now);
+    }
+
+    /// Whether it has no read queued, out or planned, and no change to forget.
+    pub(super) fn is_at_rest(&self) -> bool {
+        self.queued() == 0 && self.misses.oldest_read().is_none() && self.reloading() == 0 && !self.changes.has_rows()
     }
 
     pub(super) fn feed(&self) -> &TableFeed {

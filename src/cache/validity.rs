@@ -100,11 +100,14 @@ impl Validity {
         self.masks.values().copied().max()
     }
 
-    /// A sweep that began at `started` has deleted the entries under the earlier masks and doubts.
-    pub fn note_swept(&mut self, started: Tick) {
+    /// A sweep that began at `started` has deleted the entries under the earlier masks and doubts. Returns whether
+    /// there were any.
+    pub fn note_swept(&mut self, started: Tick) -> bool {
+        let before = self.masks.len() + self.doubts.len();
         self.doubts.lift(started);
         self.masks.retain(|_, mask| *mask > started);
         self.masks.shrink_to_fit();
+        self.masks.len() + self.doubts.len() < before
     }
 
     pub fn inherit(&mut self, spans: Vec<(Span, Tick)>) {

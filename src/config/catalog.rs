@@ -10,6 +10,7 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::base::HashMap;
 use crate::base::error::{Code, Error, shown};
 use crate::config::TEN_YEARS;
 use crate::schema::{FeedMode, IdOwner, OnChange, Policy, Scope, TableName, WriteMode};
@@ -74,7 +75,7 @@ pub struct Query {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
     pub entries: Vec<Entry>,
-    pub queries: BTreeMap<String, Query>,
+    pub queries: Arc<BTreeMap<String, Query>>,
 }
 
 impl Catalog {
@@ -116,7 +117,7 @@ impl Catalog {
             let select = query.parse(&name, &section.sql).map_err(|problem| query.mistake(&name, &problem))?;
             Ok((name, Query { select: Arc::new(select), ..query }))
         });
-        let queries = queries.collect::<Result<_, Error>>()?;
+        let queries = Arc::new(queries.collect::<Result<_, Error>>()?);
         let entries = file.table.into_iter().map(|(name, section)| {
             let ttl = ttl(section.ttl)?;
             let Section { feed, lock, on_change, preload, exclude, write, id_owner, .. } = section;
@@ -138,7 +139,8 @@ impl Catalog {
                 return Err(entry.mistake(&format!("this is the same table as on line {}", twin.line)));
             }
         }
-        Ok(Tables(tables))
+        let by_lowercase = tables.keys().rev().map(|name| (name.lowercase(), name.clone())).collect();
+        Ok(Tables(tables, by_lowercase))
     }
 
     pub fn wants_feed(&self, wanted: impl Fn(FeedMode) -> bool) -> bool {
@@ -146,16 +148,14 @@ impl Catalog {
     }
 }
 
-/// A catalog's entries by table.
+/// A catalog's entries by table, and those tables by their names in lower case.
 #[derive(Default)]
-pub struct Tables(pub BTreeMap<TableName, Entry>);
+pub struct Tables(pub BTreeMap<TableName, Entry>, HashMap<TableName, TableName>);
 
 impl Tables {
     /// An entry in another letter case counts if there is no exact one, so that `exclude` errs on the safe side.
     pub fn get(&self, name: &TableName) -> Option<&Entry> {
-        let in_any_case =
-            || self.0.iter().find(|(listed, _)| listed.lowercase() == name.lowercase()).map(|(_, entry)| entry);
-        self.0.get(name).or_else(in_any_case)
+        self.0.get(name).or_else(|| self.0.get(self.1.get(&name.lowercase())?))
     }
 
     pub fn excludes_anything(&self) -> bool {

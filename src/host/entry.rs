@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleInfoCtx, RedisModuleString};
 use smallvec::SmallVec;
 
-use super::string::{bytes, c_line};
+use super::info::InfoReply;
+use super::string::bytes;
 use super::{
     Client, ERR, Memos, OK, Server, command, config, events, logger, module, output, raw_reply, server, unsignalled,
     write_probe,
@@ -114,12 +115,8 @@ extern "C" fn on_apply(ctx: *mut RedisModuleCtx, strings: *mut *mut RedisModuleS
 
 extern "C" fn on_info(ctx: *mut RedisModuleInfoCtx, for_crash_report: c_int) {
     // A crash may be on any thread, so the module's state cannot be read safely.
-    // SAFETY: Redis passes an INFO context, and copies the names and values.
-    crate::base::contain(|| unsafe {
-        if for_crash_report == 0 && api!(RedisModule_InfoAddSection(ctx, c"".as_ptr())) == OK {
-            for (name, value) in module::info() {
-                api!(RedisModule_InfoAddFieldCString(ctx, c_line(&name).as_ptr(), c_line(&value).as_ptr()));
-            }
-        }
-    });
+    if for_crash_report == 0 {
+        // SAFETY: Redis passes an INFO context, which lives until this returns.
+        crate::base::contain(|| module::info(&mut unsafe { InfoReply::new(ctx) }));
+    }
 }

@@ -26,6 +26,7 @@ mod config;
 mod dump;
 mod entry;
 mod events;
+mod info;
 mod keyspace;
 mod logger;
 mod memo;

@@ -7,7 +7,7 @@ use crate::base::error::Error;
 use crate::base::{Clock, Tick, contain};
 use crate::commands;
 use crate::config::Settings;
-use crate::ports::{RedisEvent, Reply, connect_on_threads};
+use crate::ports::{Info, RedisEvent, Reply, connect_on_threads};
 use crate::runtime::{Node, operations};
 use crate::schema::key;
 
@@ -90,6 +90,6 @@ pub fn hear_of_entry(event: &KeyEvent) {
     });
 }
 
-pub fn info() -> Vec<(String, String)> {
-    in_background(|node, keyspace| operations::info(&mut node.turn(keyspace))).unwrap_or_default()
+pub fn info(reply: &mut dyn Info) {
+    in_background(|node, keyspace| operations::info(&mut node.turn(keyspace), reply));
 }

@@ -1,8 +1,10 @@
 //! Discovers a table's columns and key.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::checkpoint_table;
+use super::ddl_race::despite_ddl;
 use super::types::{self, ColumnInfo};
 use super::writes::skipped_times;
 use super::{Session, ddl_digest, foreign_keys, lineage, queries, rows};
@@ -20,7 +22,7 @@ pub struct Blueprint {
     pub scope: Scope,
     pub prefix: String,
     pub tables: Tables,
-    pub queries: BTreeMap<String, Query>,
+    pub queries: Arc<BTreeMap<String, Query>>,
 }
 
 impl Blueprint {
@@ -51,7 +53,7 @@ pub fn load_table(session: &mut Session, blueprint: &Blueprint, name: &TableName
         if session.folds_names { (scope.lowercase(), name.lowercase()) } else { (scope.clone(), name.clone()) };
     scope.check(&name)?;
     let label = scope.label(&name);
-    describe(session, &name, &label, blueprint).map_err(|error| {
+    despite_ddl(|| describe(session, &name, &label, blueprint)).map_err(|error| {
         if !error.is_missing_or_denied() {
             return error;
         }

@@ -6,6 +6,7 @@ mod application_mode;
 pub mod checkpoint_table;
 mod connector;
 pub mod ddl_digest;
+mod ddl_race;
 pub mod definitions;
 pub mod evidence;
 pub mod foreign_keys;

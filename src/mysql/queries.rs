@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::analysis::{self, Mode, Relation, Statement, Table};
+use super::ddl_race::despite_ddl;
 use super::definitions::{self, Blueprint};
 use super::foreign_keys::{self, Ancestry};
 use super::{Session, types};
@@ -35,7 +36,7 @@ fn refusal(problem: impl Into<String>) -> Error {
 
 pub fn load(session: &mut Session, blueprint: &Blueprint, name: &str) -> Result<QueryDef> {
     let entry = blueprint.query(name.as_bytes())?;
-    describe(session, blueprint, name, entry).map_err(|error| {
+    despite_ddl(|| describe(session, blueprint, name, entry)).map_err(|error| {
         if error.is_outage() { error } else { Error { code: Code::NoQuery, ..entry.mistake(name, &error.message) } }
     })
 }

@@ -6,6 +6,7 @@
 
 mod client;
 mod command;
+mod info;
 mod job;
 mod mysql;
 mod redis;
@@ -15,6 +16,7 @@ mod threads;
 
 pub use client::{Access, Client, Permission, Protocol, Waiter};
 pub use command::{Argument, Command, Routing};
+pub use info::Info;
 pub use job::{Finished, Job, Link, Task};
 pub use mysql::{Binlog, Connect, Mysql};
 pub use redis::{

@@ -39,6 +39,9 @@ pub trait Mysql {
     /// Follows the binlog from `resume`, or else from its end.
     fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>>;
 
+    /// Runs work that needs no connection on another thread, and then wakes the main thread.
+    fn run_aside(&self, work: Box<dyn FnOnce() + Send>);
+
     /// Frees a large value on another thread.
     fn discard(&self, value: Box<dyn Send>);
 }

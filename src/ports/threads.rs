@@ -117,6 +117,14 @@ impl Mysql for Threads {
         Some(Box::new(FollowedBinlog { feed, link: self.link.clone() }))
     }
 
+    fn run_aside(&self, work: Box<dyn FnOnce() + Send>) {
+        let wake = self.wake;
+        self.workers.run(move || {
+            work();
+            wake();
+        });
+    }
+
     fn discard(&self, value: Box<dyn Send>) {
         self.workers.run(move || drop(value));
     }

@@ -1,6 +1,7 @@
 //! The module's whole state. The host calls in here for every command, timer, event and change of settings.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::features::NodeFeatures;
@@ -11,7 +12,7 @@ use crate::base::{Clock, Tick};
 use crate::cache::Reason;
 use crate::config::Settings;
 use crate::config::catalog::Catalog;
-use crate::features::reload;
+use crate::features::reload::Candidate;
 use crate::mysql::definitions::Blueprint;
 use crate::ports::{Client, Connect, Redis, RedisEvent, Reply};
 use crate::schema::Mark;
@@ -21,7 +22,7 @@ pub struct Node {
     role: Role,
     clock: Clock,
     settings: Settings,
-    catalog: Catalog,
+    catalog: Arc<Catalog>,
     commands: &'static [Registered],
     connect: Connect,
     topology: Topology,
@@ -44,7 +45,8 @@ impl Node {
         clock: Clock,
         connect: Connect,
     ) -> Result<Self, String> {
-        let catalog = check(redis, &settings, None)?;
+        select_database(redis, &settings)?;
+        let catalog = Candidate::read(&settings, Arc::default()).map_err(|error| error.message)?.catalog;
         Ok(Self {
             role: Role::Unknown,
             source: Source::idle(&clock, &settings, &catalog),
@@ -153,24 +155,32 @@ impl Node {
 
     pub fn configure(&mut self, redis: &mut dyn Redis, new: Settings) -> Result<(), String> {
         self.features.write_behind.check_settings(&self.settings, &new)?;
-        let catalog = check(redis, &new, (new.catalog == self.settings.catalog).then_some(&self.catalog))?;
+        select_database(redis, &new)?;
+        let old = &self.settings;
+        let restarts = (&old.access, &old.place, &old.tables, old.rules.feed)
+            != (&new.access, &new.place, &new.tables, new.rules.feed);
+        let candidate = (new.catalog != old.catalog).then(|| Candidate::read(&new, self.catalog.clone()));
+        let candidate = candidate.transpose().map_err(|error| error.message)?;
+        if restarts && candidate.is_none() {
+            Blueprint::new(&new, &self.catalog).map_err(|error| error.message)?;
+        }
         let old = std::mem::replace(&mut self.settings, new);
         let new = &self.settings;
         self.source.cache.set_rules(new.rules.clone());
         if old.place != new.place {
             self.features.sweeper.vacate(old.place.clone());
         }
-        if (&old.access, &old.place, &old.tables, old.rules.feed)
-            != (&new.access, &new.place, &new.tables, new.rules.feed)
-        {
-            self.catalog = catalog;
+        if restarts {
+            if let Some(candidate) = candidate {
+                self.catalog = candidate.catalog;
+            }
             self.restart(redis, Reason::Settings);
             return Ok(());
         }
         self.source.feed.set_max_stale(new.rules.max_stale);
         self.source.scheduler.set_rules(&old.rules, &new.rules);
-        if catalog != self.catalog {
-            self.apply_catalog(redis, catalog);
+        if let Some(candidate) = candidate {
+            self.apply_catalog(redis, &candidate);
         }
         Ok(())
     }
@@ -235,34 +245,28 @@ impl Node {
     }
 
     fn apply_accepted_catalog(&mut self, redis: &mut dyn Redis) {
-        if let Some(catalog) = self.features.reload.take_accepted() {
-            self.apply_catalog(redis, catalog);
+        if let Some(candidate) = self.features.reload.take_accepted() {
+            self.apply_catalog(redis, &candidate);
         }
     }
 
-    fn apply_catalog(&mut self, redis: &mut dyn Redis, new: Catalog) {
-        // The catalog has been checked against the settings.
-        let Ok(blueprint) = Blueprint::new(&self.settings, &new) else { return };
+    fn apply_catalog(&mut self, redis: &mut dyn Redis, candidate: &Candidate) {
         let mut turn = self.turn(redis);
-        turn.node.reload.sweep_excluded(&mut turn.cx, &new);
-        let old = std::mem::replace(&mut self.catalog, new);
-        let Some(blueprint) = blueprint.filter(|_| self.role != Role::Unknown) else { return };
+        turn.node.reload.sweep_excluded(&mut turn.cx, candidate);
+        let old = std::mem::replace(&mut self.catalog, candidate.catalog.clone());
+        if candidate.blueprint.is_none() || self.role == Role::Unknown {
+            return;
+        }
         if source::follows_binlog(&self.settings, &old) != source::follows_binlog(&self.settings, &self.catalog) {
             return self.restart(redis, Reason::Settings);
         }
         let mut turn = self.turn(redis);
-        reload::apply(&mut turn.cx, blueprint);
+        turn.node.reload.apply(&mut turn.cx, candidate);
         turn.deliver_events();
     }
 }
 
-/// Checks what the settings cannot tell by themselves, and selects their database. Gives their catalog, which is read
-/// unless it is `kept`.
-fn check(redis: &mut dyn Redis, settings: &Settings, kept: Option<&Catalog>) -> Result<Catalog, String> {
+fn select_database(redis: &mut dyn Redis, settings: &Settings) -> Result<(), String> {
     let db = settings.place.db;
-    if !redis.select(db) {
-        return Err(format!("mycache.db is {db}, but Redis has no such database"));
-    }
-    let catalog = kept.cloned().map_or_else(|| Catalog::read(settings.catalog.as_deref()), Ok);
-    catalog.and_then(|catalog| Blueprint::new(settings, &catalog).map(|_| catalog)).map_err(|error| error.message)
+    if redis.select(db) { Ok(()) } else { Err(format!("mycache.db is {db}, but Redis has no such database")) }
 }

@@ -4,7 +4,7 @@ use super::Turn;
 use crate::features::sync::Syncs;
 use crate::features::warm::Pace;
 use crate::features::{doctor, hooks, status};
-use crate::ports::Reply;
+use crate::ports::{Info, Reply};
 use crate::schema::{Key, TableId};
 use crate::services::reads::{self, Request};
 use crate::services::tables::Loaded;
@@ -59,13 +59,14 @@ pub fn save_flush(turn: &mut Turn, call: &Call) {
 pub fn status(turn: &mut Turn, table: Option<TableId>) -> Fields {
     let (cx, features) = turn.split();
     let features: Vec<&dyn Feature> = features.map(|feature| &*feature).collect();
-    table.map_or_else(|| status::overview(cx, &features), |id| status::of_one(cx, &features, id))
+    table.map_or_else(|| status::of_all(cx, &features), |id| status::of_one(cx, &features, id))
 }
 
 /// The lines of `INFO mycache`.
-pub fn info(turn: &mut Turn) -> Vec<(String, String)> {
-    let overview = status(turn, None);
-    status::info(&turn.cx, overview)
+pub fn info(turn: &mut Turn, reply: &mut dyn Info) {
+    let (cx, features) = turn.split();
+    let features: Vec<&dyn Feature> = features.map(|feature| &*feature).collect();
+    status::info(cx, &features, reply);
 }
 
 pub fn doctor(turn: &mut Turn, call: &Call) -> Outcome {

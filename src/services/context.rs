@@ -1,6 +1,7 @@
 //! What a feature is handed. It holds no other feature, so features affect each other only through events.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::{Alarm, Calls, Event, Feed, Health, Scheduler, Tables, Topology};
 use crate::base::{Clock, Tick};
@@ -24,7 +25,7 @@ pub struct Context<'a> {
     pub role: Role,
     pub clock: &'a Clock,
     pub settings: &'a Settings,
-    pub catalog: &'a Catalog,
+    pub catalog: &'a Arc<Catalog>,
     pub topology: &'a mut Topology,
     pub calls: &'a mut Calls,
     pub alarm: &'a mut Alarm,

@@ -87,9 +87,9 @@ pub fn discard_saved(cx: &mut Context, name: Option<&TableName>) {
 
 pub fn flush_all(cx: &mut Context) {
     discard_saved(cx, None);
-    for id in cx.cache.ids() {
-        flush(cx, id);
-    }
+    let ids = cx.cache.ids();
+    drop_flushed(cx, ids);
+    cx.emit(Event::AllFlushed);
 }
 
 /// Drops the results that read a table, which need not be loaded or even have a key. Returns whether that is all there
@@ -103,16 +103,19 @@ pub fn flush_dependents(cx: &mut Context, spelled: &[u8]) -> Result<bool> {
 }
 
 pub fn flush(cx: &mut Context, id: TableId) {
-    let Some(table) = cx.cache.table(id) else { return };
-    let name = table.def().name();
-    if table.is_mirror() {
-        // It stays watched, so that no change goes unmirrored.
+    if let Some(table) = tables::by_id(cx, id) {
+        cx.emit(Event::TableFlushed(table.def.name.clone()));
+    }
+    drop_flushed(cx, vec![id]);
+}
+
+fn drop_flushed(cx: &mut Context, ids: Vec<TableId>) {
+    let is_mirror = |id: &TableId| cx.cache.table(*id).is_some_and(|table| table.is_mirror());
+    let (mirrors, others): (Vec<_>, Vec<_>) = ids.into_iter().partition(is_mirror);
+    // A mirror stays watched, so that no change goes unmirrored.
+    for id in mirrors {
         cx.cache.drop_table(id, Mark::default(), Reason::Flush);
-    } else {
-        // The definition goes too, so that a FLUSH after ALTER TABLE is all that a manual feed needs.
-        cx.cache.forget(id, Reason::Flush);
     }
-    if let Name::Table(name) = name {
-        cx.emit(Event::TableFlushed(name));
-    }
+    // The definitions go too, so that a FLUSH after ALTER TABLE is all that a manual feed needs.
+    cx.cache.forget_many(others, Reason::Flush);
 }

@@ -38,6 +38,8 @@ pub enum Event {
     TableRefused(TableName, Error),
     /// FLUSH has dropped the table's entries.
     TableFlushed(TableName),
+    /// FLUSH has dropped the entries of every table.
+    AllFlushed,
     /// A new catalog is in force. This is what the old one said.
     CatalogChanged(Arc<Blueprint>),
     /// A sweep that is wanted should start without the usual rest.

@@ -98,6 +98,9 @@ pub fn start(cx: &mut Context, resume: Option<Bookmark>) {
 
 /// Returns whether there was one.
 pub fn apply_next_change(cx: &mut Context) -> bool {
+    if tables::go_on_altering(cx) {
+        return true;
+    }
     let Some(change) = cx.feed.binlog.as_mut().and_then(|binlog| binlog.next_change()) else { return false };
     cx.feed.first_report_due = Tick::default();
     match change {
@@ -129,6 +132,7 @@ pub fn apply_next_change(cx: &mut Context) -> bool {
                 cx.cache.drop_table(table, mark, reason);
             }
         }
+        Change::Definitions(Extent::Tables(names), reason) => tables::forget_tables(cx, names, reason),
         Change::Definitions(extent, reason) => {
             // This may be a change of grants.
             if extent == Extent::Everything {

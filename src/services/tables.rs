@@ -1,16 +1,18 @@
 //! Finds the table or query that a call names, loading its definition the first time.
 
-use std::collections::VecDeque;
 use std::num::NonZero;
+use std::ops::Bound;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
 
-use super::{Call, Context, Event, NoReply, Outcome};
+use super::loads::{Load, Loads};
+use super::required::Required;
+use super::{Call, Context, Event, NoReply, Outcome, TURN};
+use crate::base::Tick;
 use crate::base::error::{Code, Error, Result};
-use crate::base::{HashMap, Tick};
 use crate::binlog::Alteration;
 use crate::cache::Reason;
 use crate::mysql::Session;
@@ -23,28 +25,19 @@ const MOST_QUEUED: usize = 10_000;
 const MOST_REMEMBERED: NonZero<usize> = NonZero::new(2048).unwrap();
 /// How long a refusal answers the callers that cannot wait.
 const REFUSAL_LIFE: Duration = Duration::from_secs(1);
-/// A query that MySQL refused is tried again after this, or after DDL.
-const REFUSED_PACE: Duration = Duration::from_secs(30);
 /// How often the tables that must stay loaded are asked for.
 pub const LOAD_PACE: Duration = Duration::from_secs(1);
-
-/// Picks what a DDL statement or a new catalog has changed.
-type Concerns = Rc<dyn Fn(Origin) -> bool>;
-
-#[derive(Default)]
-struct Load {
-    calls: Vec<CallId>,
-    deadline: Tick,
-    /// What changed while the load was running. A definition that any of it concerns may be out of date.
-    overtaken_by: Vec<Concerns>,
-}
+/// Where no binlog reports DDL, up to this many queries are loaded again at that pace, once their definitions are this old.
+const RECHECKS_AT_ONCE: usize = 20;
+const RECHECK_AGE: Duration = Duration::from_secs(5);
+/// How many definitions one step goes through, where there may be thousands.
+const STEP: usize = 64;
 
 pub struct Tables {
     /// `None` while there is no URL.
     blueprint: Option<Arc<Blueprint>>,
-    queued: HashMap<Name, Load>,
-    order: VecDeque<Name>,
-    running: HashMap<Name, Load>,
+    loads: Loads,
+    required: Required,
     /// For callers that cannot wait, who would otherwise never learn that a table does not exist.
     refusals: LruCache<Name, (Tick, Error)>,
     /// Labels by other spellings, such as `database.table`.
@@ -52,20 +45,31 @@ pub struct Tables {
     folds_names: bool,
     /// When the tables that must stay loaded are next asked for.
     loads_due: Tick,
+    /// The query after which `recheck_queries` goes on.
+    rechecked: String,
+    /// The alteration that is being applied, and the definitions that have yet to be compared with it.
+    altering: Option<(Alteration, Vec<TableId>)>,
+    ddl_count: u64,
 }
 
 impl Tables {
     pub fn new(blueprint: Option<Blueprint>) -> Self {
-        Self {
-            blueprint: blueprint.map(Arc::new),
-            queued: HashMap::default(),
-            order: VecDeque::new(),
-            running: HashMap::default(),
+        let mut tables = Self {
+            blueprint: None,
+            loads: Loads::default(),
+            required: Required::default(),
             refusals: LruCache::new(MOST_REMEMBERED),
             labels: LruCache::new(MOST_REMEMBERED),
             folds_names: false,
             loads_due: Tick::default(),
+            rechecked: String::new(),
+            altering: None,
+            ddl_count: 0,
+        };
+        if let Some(blueprint) = blueprint {
+            tables.replace_blueprint(Arc::new(blueprint));
         }
+        tables
     }
 
     pub fn blueprint(&self) -> Result<&Arc<Blueprint>> {
@@ -74,36 +78,47 @@ impl Tables {
 
     /// Returns the old one.
     pub fn replace_blueprint(&mut self, new: Arc<Blueprint>) -> Option<Arc<Blueprint>> {
+        let mirrors = new.tables.0.iter().filter(|(_, entry)| entry.policy.on_change == OnChange::Mirror);
+        let names =
+            mirrors.map(|(name, _)| Name::Table(name.clone())).chain(new.queries.keys().cloned().map(Name::Query));
+        self.required.start_over(names, |name| new.queries.contains_key(name));
         self.loads_due = Tick::default();
         self.blueprint.replace(new)
     }
 
-    /// A call never joins a running load, which may have missed the table's creation.
     pub fn load(&mut self, name: Name, call: Option<CallId>, deadline: Tick) {
-        let load = self.queued.entry(name).or_insert_with_key(|name| {
-            self.order.push_back(name.clone());
-            Load::default()
-        });
-        load.calls.extend(call);
-        load.deadline = load.deadline.max(deadline);
+        self.loads.add(name, call, deadline);
     }
 
     pub fn is_loading(&self, name: &Name) -> bool {
-        self.queued.contains_key(name) || self.running.contains_key(name)
+        self.loads.contains(name)
+    }
+
+    pub fn required(&self) -> &Required {
+        &self.required
     }
 
     /// What is being loaded, or was refused, may be out of date if it depends on something that `concerns` picks.
     pub fn overtake_loads(&mut self, concerns: impl Fn(Origin) -> bool + 'static) {
         self.refusals.clear();
-        let concerns: Concerns = Rc::new(concerns);
-        for load in self.running.values_mut() {
-            load.overtaken_by.push(concerns.clone());
-        }
+        self.loads.overtake(Rc::new(concerns));
     }
 
-    /// When and why the table or query could not be loaded.
-    pub fn refusal(&self, name: &Name) -> Option<&(Tick, Error)> {
-        self.refusals.peek(name)
+    /// Like `overtake_loads`, for a change in MySQL.
+    fn note_ddl(&mut self, concerns: impl Fn(Origin) -> bool + 'static) {
+        self.ddl_count += 1;
+        self.required.note_ddl();
+        self.overtake_loads(concerns);
+    }
+
+    /// It rises whenever something in MySQL may have outdated a definition.
+    pub fn ddl_count(&self) -> u64 {
+        self.ddl_count
+    }
+
+    /// Whether the server ignores letter case in table names.
+    pub fn set_folds_names(&mut self, folds_names: bool) {
+        self.folds_names = folds_names;
     }
 
     /// The name as a definition would have it.
@@ -116,22 +131,10 @@ impl Tables {
         Some(if self.folds_names { scope.lowercase().label(&name.lowercase()) } else { scope.label(name) })
     }
 
-    fn next_load(&mut self, now: Tick, most_running: usize) -> Option<Name> {
-        while self.running.len() < most_running {
-            let index = self.order.iter().position(|name| !self.running.contains_key(name))?;
-            let name = self.order.remove(index)?;
-            if let Some(load) = self.queued.remove(&name).filter(|load| load.deadline > now) {
-                self.running.insert(name.clone(), load);
-                return Some(name);
-            }
-        }
-        None
-    }
-
     fn wait_for(&self, call: &Call, name: Name) -> NoReply {
-        match self.refusal(&name) {
+        match self.refusals.peek(&name) {
             Some((at, error)) if !call.may_block && call.arrived.since(*at) < REFUSAL_LIFE => error.clone().into(),
-            _ if self.queued.len() >= MOST_QUEUED => {
+            _ if self.loads.queued() >= MOST_QUEUED => {
                 Code::Overloaded.because("too many unknown tables are waiting for MySQL").into()
             }
             _ => NoReply::Load(name),
@@ -255,13 +258,51 @@ impl Job for LoadDefinition {
 }
 
 pub fn start_load(cx: &mut Context) -> bool {
-    if cx.tables.order.is_empty() || cx.feed.is_connecting(cx.now()) {
+    let (now, most) = (cx.now(), cx.rules().most_queries_at_once());
+    if cx.feed.is_connecting(now) || cx.tables.blueprint.is_none() {
         return false;
     }
-    let Some(blueprint) = cx.tables.blueprint.clone() else { return false };
-    let Some(name) = cx.tables.next_load(cx.now(), cx.rules().most_queries_at_once()) else { return false };
+    let next = cx.tables.loads.start_next(now, most).or_else(|| start_required(cx, now, most));
+    let Some((name, blueprint)) = next.and_then(|name| Some((name, cx.tables.blueprint.clone()?))) else {
+        return false;
+    };
     cx.submit(LoadDefinition { name, blueprint, asked: cx.clock.event() });
     true
+}
+
+fn start_required(cx: &mut Context, now: Tick, most_running: usize) -> Option<Name> {
+    if cx.tables.loads.running() >= most_running {
+        return None;
+    }
+    for _ in 0..STEP {
+        let name = cx.tables.required.next_due(now)?;
+        if is_missing(cx, &name) && !cx.tables.loads.is_running(&name) {
+            cx.tables.loads.start(name.clone(), now);
+            return Some(name);
+        }
+    }
+    cx.redis.wake();
+    None
+}
+
+/// Whether it is one of the catalog's queries or mirrors, and is not loaded.
+fn is_missing(cx: &Context, name: &Name) -> bool {
+    let Ok(blueprint) = cx.tables.blueprint() else { return false };
+    match name {
+        Name::Query(name) => id_of_query(cx, name.as_bytes()).is_none() && blueprint.queries.contains_key(name),
+        Name::Table(name) => {
+            let is_mirror = blueprint.tables.get(name).is_some_and(|entry| entry.policy.on_change == OnChange::Mirror);
+            is_mirror && !cx.redis.is_replica() && id_of(cx, name).is_none()
+        }
+    }
+}
+
+/// About how many of the catalog's queries and mirrors have yet to be loaded, or to fail.
+pub fn required_left(cx: &Context) -> usize {
+    match cx.tables.required.due() {
+        0 => cx.tables.loads.names().filter(|name| is_missing(cx, name)).count(),
+        due => due + cx.tables.loads.running(),
+    }
 }
 
 /// If the table is new to the cache, returns it with the calls that wait for it. Those are the caller's to retry.
@@ -270,28 +311,29 @@ pub fn finish_load(
     LoadDefinition { name, asked, .. }: LoadDefinition,
     outcome: Result<(Definition, bool)>,
 ) -> Option<(TableId, Vec<CallId>)> {
-    let Load { mut calls, overtaken_by, .. } = cx.tables.running.remove(&name)?;
-    let def = match outcome {
-        Ok((def, folds_names)) => {
-            cx.tables.folds_names = folds_names;
-            def
-        }
-        Err(error) => {
-            if matches!(error.code, Code::NoTable | Code::NoQuery) {
-                refuse(cx, name, asked, &error);
-            }
-            for call in calls {
-                cx.calls.finish(call, Reply::Error(error.clone()));
-            }
-            return None;
-        }
-    };
-    if overtaken_by.iter().any(|concerns| def.is_outdated_by(&**concerns)) {
-        cx.tables.loads_due = Tick::default();
+    let Load { mut calls, overtaken_by, .. } = cx.tables.loads.end(&name)?;
+    let is_overtaken = overtaken_by.iter().any(|concerns| match &outcome {
+        Ok((def, _)) => def.is_outdated_by(&**concerns),
+        Err(error) => is_refusal(error) && concerns(name.as_origin()),
+    });
+    if is_overtaken {
+        load_again(cx, name);
         cx.calls.retry(calls);
         return None;
     }
-    calls.extend(cx.tables.queued.remove(&name).into_iter().flat_map(|load| load.calls));
+    let (def, folds_names) = match outcome {
+        Ok(loaded) => loaded,
+        Err(error) => {
+            // Nobody knows what a refused query reads, so any DDL may have mended it.
+            if !overtaken_by.is_empty() {
+                cx.tables.required.note_ddl();
+            }
+            fail_load(cx, name, asked, &error, calls);
+            return None;
+        }
+    };
+    cx.tables.folds_names = folds_names;
+    calls.extend(cx.tables.loads.cancel(&name));
     if let Some(id) = cx.cache.owner_of(def.stem()) {
         if cx.cache.table(id).is_some_and(|known| *known.def() == def) {
             cx.cache.confirm(id, asked);
@@ -300,13 +342,47 @@ pub fn finish_load(
         }
         cx.cache.forget(id, Reason::Ddl);
     }
+    Some((adopt(cx, def, asked), calls))
+}
+
+/// Starts serving a definition that is not loaded. No DDL that concerns it may have been reported since it was `asked` for.
+pub fn adopt(cx: &mut Context, def: Definition, asked: Tick) -> TableId {
+    cx.tables.required.note_loaded(&def.name());
     let is_followed = cx.cache.follows(&def);
     let watch = |id| if is_followed { cx.feed.watch(id, &def) } else { Mark::default() };
-    Some((cx.cache.adopt(def.clone(), asked, watch), calls))
+    cx.cache.adopt(def.clone(), asked, watch)
+}
+
+/// Has it loaded again if it must stay loaded.
+fn load_again(cx: &mut Context, name: Name) {
+    cx.tables.loads_due = Tick::default();
+    if is_missing(cx, &name) {
+        cx.tables.required.add(name);
+    }
+}
+
+fn is_refusal(error: &Error) -> bool {
+    matches!(error.code, Code::NoTable | Code::NoQuery)
+}
+
+fn fail_load(cx: &mut Context, name: Name, asked: Tick, error: &Error, calls: Vec<CallId>) {
+    if is_refusal(error) {
+        refuse(cx, name.clone(), asked, error);
+    }
+    if is_missing(cx, &name) {
+        cx.tables.required.note_failed(name, error, cx.clock.now());
+    }
+    for call in calls {
+        cx.calls.finish(call, Reply::Error(error.clone()));
+    }
 }
 
 fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
-    forget_loaded(cx, &|origin| origin == name.as_origin(), Reason::Ddl);
+    let outdated = match &name {
+        Name::Table(name) => cx.cache.made_from(name).collect(),
+        Name::Query(_) => Vec::from_iter(cx.cache.id_of(&name)),
+    };
+    cx.cache.forget_many(outdated, Reason::Ddl);
     cx.tables.refusals.put(name.clone(), (asked, error.clone()));
     match name {
         Name::Query(_) => cx.health.warn_once(&error.message),
@@ -321,52 +397,66 @@ fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
 
 /// Drops the entries and definitions that depend on something that `concerns` picks, loaded or on their way.
 pub fn forget(cx: &mut Context, concerns: impl Fn(Origin) -> bool + 'static, reason: Reason) {
-    forget_loaded(cx, &concerns, reason);
-    cx.tables.overtake_loads(concerns);
+    let concerned = cx.cache.tables().filter(|(_, table)| table.def().is_outdated_by(&concerns));
+    cx.cache.forget_many(concerned.map(|(id, _)| id).collect(), reason);
+    cx.tables.note_ddl(concerns);
 }
 
-/// Like `forget`, for DDL that has changed no row. What it has not outdated stays.
+/// Like `forget`, without going through the definitions that depend on none of these tables.
+pub fn forget_tables(cx: &mut Context, names: Vec<TableName>, reason: Reason) {
+    cx.cache.forget_many(names.iter().flat_map(|name| cx.cache.made_from(name)).collect(), reason);
+    cx.tables.note_ddl(move |origin| matches!(origin, Origin::Table(name) if names.contains(name)));
+}
+
+/// Like `forget`, for DDL that has changed no row. What it has not outdated stays. Before any later change is applied,
+/// `go_on_altering` must have returned false.
 pub fn alter(cx: &mut Context, alteration: Alteration) {
-    let name = alteration.table.clone();
-    let concerns = move |origin: Origin| origin == Origin::Table(&name);
-    let outdated =
-        cx.cache.tables().filter(|(_, table)| table.def().is_outdated_by(&concerns) && !alteration.keeps(table.def()));
-    for id in outdated.map(|(id, _)| id).collect::<Vec<_>>() {
-        cx.cache.forget(id, Reason::Ddl);
-    }
-    cx.tables.overtake_loads(concerns);
+    let (name, ids) = (alteration.table.clone(), cx.cache.made_from(&alteration.table).collect());
+    cx.tables.altering = Some((alteration, ids));
+    cx.tables.note_ddl(move |origin| origin == Origin::Table(&name));
+    go_on_altering(cx);
 }
 
-fn forget_loaded(cx: &mut Context, concerns: &dyn Fn(Origin) -> bool, reason: Reason) {
-    let concerned = cx.cache.tables().filter(|(_, table)| table.def().is_outdated_by(concerns));
-    for id in concerned.map(|(id, _)| id).collect::<Vec<_>>() {
-        cx.cache.forget(id, reason);
-    }
-}
-
-/// The mirrors and queries that are not loaded. They are at work without any read, so they have to be.
-pub fn missing_from_catalog(cx: &Context) -> Vec<Name> {
-    let Ok(blueprint) = cx.tables.blueprint() else { return Vec::new() };
-    let entries = blueprint.tables.0.iter().filter(|_| !cx.redis.is_replica());
-    let mirrors =
-        entries.filter(|(name, entry)| entry.policy.on_change == OnChange::Mirror && id_of(cx, name).is_none());
-    let queries = blueprint.queries.keys().filter(|name| id_of_query(cx, name.as_bytes()).is_none());
-    let is_due = |name: &Name| cx.tables.refusal(name).is_none_or(|(at, _)| cx.clock.since(*at) > REFUSED_PACE);
-    mirrors.map(|(name, _)| Name::Table(name.clone())).chain(queries.cloned().map(Name::Query).filter(is_due)).collect()
+/// Compares a few more definitions with the latest alteration. Returns whether there were any.
+pub fn go_on_altering(cx: &mut Context) -> bool {
+    cx.tables.altering.take_if(|(_, ids)| ids.is_empty());
+    let Some((alteration, ids)) = &mut cx.tables.altering else { return false };
+    let mut outdated = ids.split_off(ids.len().saturating_sub(STEP));
+    outdated.retain(|&id| cx.cache.table(id).is_some_and(|table| !alteration.keeps(table.def())));
+    cx.cache.forget_many(outdated, Reason::Ddl);
+    true
 }
 
 /// Stops watching what the cache has forgotten, and asks for what must stay loaded.
 pub fn catch_up(cx: &mut Context) {
-    for (id, def) in cx.cache.take_forgotten() {
-        cx.feed.unwatch(id, &def);
-        cx.tables.loads_due = Tick::default();
-    }
     let now = cx.now();
+    while let Some((id, def)) = cx.cache.take_forgotten() {
+        cx.feed.unwatch(id, &def);
+        load_again(cx, def.name());
+        if cx.clock.since(now) > TURN {
+            cx.redis.wake();
+            break;
+        }
+    }
+    cx.tables.required.retry_if_due(now);
     if now >= cx.tables.loads_due {
         cx.tables.loads_due = now.after(LOAD_PACE);
-        for name in missing_from_catalog(cx) {
-            cx.tables.load(name, None, now.after(LOAD_PACE));
-        }
+        recheck_queries(cx, now);
         cx.emit(Event::LoadsDue);
+    }
+}
+
+/// Without the binlog, only loading a query again shows that DDL has broken it. The queries take turns.
+fn recheck_queries(cx: &mut Context, now: Tick) {
+    let is_needed = !cx.feed.is_following() && !cx.health.is_down();
+    let Some(blueprint) = cx.tables.blueprint.clone().filter(|_| is_needed) else { return };
+    let rest = blueprint.queries.range::<String, _>((Bound::Excluded(&cx.tables.rechecked), Bound::Unbounded));
+    let names: Vec<&String> = rest.map(|(name, _)| name).take(RECHECKS_AT_ONCE).collect();
+    cx.tables.rechecked = names.get(RECHECKS_AT_ONCE - 1).map(|&name| name.clone()).unwrap_or_default();
+    for name in names {
+        let query = id_of_query(cx, name.as_bytes()).and_then(|id| cx.cache.table(id));
+        if query.is_some_and(|query| now.since(query.definition_known(Tick::default())) > RECHECK_AGE) {
+            cx.tables.load(Name::Query(name.clone()), None, now.after(LOAD_PACE));
+        }
     }
 }

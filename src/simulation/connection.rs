@@ -101,5 +101,9 @@ impl Mysql for Port {
         Some(Box::new(follower))
     }
 
+    fn run_aside(&self, work: Box<dyn FnOnce() + Send>) {
+        work();
+    }
+
     fn discard(&self, _: Box<dyn Send>) {}
 }

@@ -21,6 +21,8 @@ pub struct Withdrawal {
     /// When the last whole scan began, if the proof has been too old ever since.
     last_pass: Option<Tick>,
     next_turn: Tick,
+    /// The oldest proof of any table when they were last gone through, and when that was.
+    oldest: (Option<Tick>, Tick),
 }
 
 impl Withdrawal {
@@ -60,7 +62,12 @@ impl Feature for Withdrawal {
     fn tick(&mut self, cx: &mut Context) {
         let (now, bound) = (cx.now(), cx.rules().max_stale);
         self.binlog_current = self.binlog_current.max(cx.cache.binlog_current());
-        if self.oldest_proof(cx).is_none_or(|proof| now.since(proof) < bound.mul_f32(0.9)) {
+        // Proofs only get newer, so the tables need not be gone through at each tick.
+        let is_recent = |proof: Option<Tick>| proof.is_none_or(|proof| now.since(proof) < bound.mul_f32(0.9));
+        if now.since(self.oldest.1) > bound / 4 || (!is_recent(self.oldest.0) && now >= self.next_turn) {
+            self.oldest = (self.oldest_proof(cx), now);
+        }
+        if is_recent(self.oldest.0) {
             (self.pass, self.last_pass) = (None, None);
             return;
         }

@@ -1,10 +1,12 @@
 //! DOCTOR: what is wrong with Redis and the settings, and the report. `checkup` examines MySQL.
 
 mod checkup;
+mod report;
 
 use std::time::Duration;
 
 use self::checkup::{Checkup, Finding};
+use self::report::Report;
 use crate::base::Problem;
 use crate::base::error::{Error, Result};
 use crate::mysql::Session;
@@ -23,38 +25,33 @@ struct Examine {
 
 impl Job for Examine {
     /// A failure here says nothing about the pool's connections, so it is kept from `Health`.
-    type Output = Result<Vec<Finding>>;
+    type Output = Result<Report>;
 
     /// Only a new connection shows the current password and grants.
     fn run(&self, _: &mut Session, link: &Link) -> Result<Self::Output> {
-        Ok(link.connector.connect(self.timeout).and_then(|mut session| self.checkup.run(&mut session)))
+        Ok(link.connector.connect(self.timeout).and_then(|mut session| self.checkup.run(&mut session)).map(Report::of))
     }
 }
 
 /// `of_features` is what the other features report.
 pub fn run(cx: &mut Context, call: &Call, check_hooks: HookCheck, of_features: Vec<Problem>) -> Outcome {
-    let mut findings = of_mysql(cx, call, check_hooks)?;
-    findings.extend(of_redis(cx));
-    findings.extend(of_features.into_iter().map(Finding::of));
-    findings.extend(of_settings(cx));
-    let (problems, notes): (Vec<_>, Vec<_>) = findings.into_iter().partition(|finding| finding.is_problem);
-    let heading = match problems.len() {
-        0 => "No problems found.\n".to_owned(),
-        count => format!("Problems found: {count}.\n"),
-    };
-    Ok(Reply::text(problems.iter().chain(&notes).fold(heading, |text, finding| format!("{text}\n{finding}"))))
+    let mut report = of_mysql(cx, call, check_hooks)?;
+    report.add(of_redis(cx));
+    report.add(of_features.into_iter().map(Finding::of));
+    report.add(of_settings(cx));
+    Ok(Reply::text(report.text()))
 }
 
-fn of_mysql(cx: &mut Context, call: &Call, check_hooks: HookCheck) -> Result<Vec<Finding>, NoReply> {
+fn of_mysql(cx: &mut Context, call: &Call, check_hooks: HookCheck) -> Result<Report, NoReply> {
     let (rules, Ok(blueprint)) = (cx.rules(), cx.tables.blueprint().cloned()) else {
-        return Ok(vec![Finding::problem(
+        return Ok(Report::of([Finding::problem(
             "mycache.url is not set",
             "CONFIG SET mycache.url mysql://user@host/database",
-        )]);
+        )]));
     };
     if let Some((_, outcome)) = call.finished::<Examine>() {
-        let findings = outcome.and_then(Clone::clone).inspect(|_| cx.scheduler.renew_connections(rules));
-        return Ok(findings.unwrap_or_else(|error| vec![of_connection(cx, &error)]));
+        let report = outcome.and_then(Clone::clone).inspect(|_| cx.scheduler.renew_connections(rules));
+        return Ok(report.unwrap_or_else(|error| Report::of([of_connection(cx, &error)])));
     }
     // What kept the binlog from being followed may have been put right just now.
     let may_retry = cx.clock.since(call.arrived) < FOLLOWER_RETRY.min(rules.timeout * 2);

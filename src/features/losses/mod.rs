@@ -50,14 +50,14 @@ impl Feature for Losses {
     fn degradation(&self, cx: &Context) -> Option<Problem> {
         let recent = cx.cache.total_stats().since(&self.samples.front()?.1);
         let (hits, misses) = (recent.get(Count::Hits), recent.get(Count::Misses));
-        let (&reason, &lost) =
-            recent.entries_lost.iter().filter(|(reason, _)| fix(**reason).is_some()).max_by_key(|own| own.1)?;
+        let (reason, lost) =
+            recent.entries_lost.iter().filter(|(reason, _)| fix(*reason).is_some()).max_by_key(|own| own.1)?;
         let hit_rate = hits as f64 / (hits + misses).max(1) as f64;
-        let is_pattern = recent.broad_evictions.get(&reason).is_some_and(|&count| count >= LEAST_EVICTIONS);
+        let is_pattern = recent.broad_evictions.get(reason) >= LEAST_EVICTIONS;
         if !is_pattern || misses < LEAST_MISSES || hit_rate >= GOOD_HIT_RATE || lost < misses / 4 {
             return None;
         }
-        let worst = cx.cache.tables().max_by_key(|(_, table)| table.stats().entries_lost.get(&reason).copied());
+        let worst = cx.cache.tables().max_by_key(|(_, table)| table.stats().entries_lost.get(reason));
         let place = worst.map_or(String::new(), |(_, table)| format!(", most of all in {}", table.def().label()));
         let (name, percent): (&str, _) = (reason.into(), hit_rate * 100.0);
         let what = format!(

@@ -1,9 +1,11 @@
 //! The manifest, by which a primary hands its entries on: to its own next run, and to its replicas.
 //!
 //! It is an ordinary hash, the state key, so it travels in dumps, the AOF and replication, in order with the evictions.
-//! `position` says how far the binlog has been applied, and `tables` which entries are alive. Without it a node starts
-//! cold. In a cluster it also travels with its slot, so `node` says who wrote it.
+//! `position` says how far the binlog has been applied. Without it a node starts cold. The fields `tables`, `tables:1`
+//! and so on are pages, each of which says for a few tables which entries are alive. Only the pages that have changed are
+//! written, and read by replicas. In a cluster it also travels with its slot, so `node` says who wrote it.
 
+mod pages;
 mod primary;
 mod replica;
 
@@ -12,6 +14,9 @@ pub use primary::ManifestWriter;
 pub use replica::FindLogEnd;
 pub use replica::ManifestReader;
 
+use serde::{Deserialize, Serialize};
+
+use crate::base::Tick;
 use crate::binlog::Bookmark;
 use crate::cache::SavedTable;
 use crate::ports::Purpose;
@@ -20,14 +25,37 @@ use crate::services::{Context, topology};
 
 const NAME: &str = "state";
 const POSITION: &[u8] = b"position";
-const TABLES: &[u8] = b"tables";
 const NODE: &[u8] = b"node";
+
+/// The most pages that are written or read in one turn.
+const MOST_PAGES: usize = 128;
+/// Any client can write the key, so a reader takes no higher count on trust.
+const MOST_PAGES_IN_ALL: usize = 1 << 14;
+
+/// The value of `position`.
+#[derive(Serialize, Deserialize)]
+struct Head {
+    #[serde(flatten)]
+    position: Bookmark,
+    /// An earlier release writes none, and has all tables on the first page. Since this is part of the position, such
+    /// a release cannot leave other pages in force.
+    edition: Option<Edition>,
+}
+
+/// One state of the pages.
+#[derive(Clone, Serialize, Deserialize)]
+struct Edition {
+    /// When it was written. No two processes have the same times.
+    id: Tick,
+    pages: usize,
+    /// The edition before, and the pages that differ from it.
+    changes: Option<(Tick, Vec<usize>)>,
+}
 
 struct Manifest {
     key: Key,
     position: Bookmark,
-    /// As JSON, which is quicker to compare than to parse.
-    tables: Vec<u8>,
+    edition: Option<Edition>,
 }
 
 impl Manifest {
@@ -35,13 +63,22 @@ impl Manifest {
         if cx.redis.missing_command(Purpose::Inheriting).is_some() {
             return None;
         }
-        let position = serde_json::from_slice(&cx.redis.field(key, POSITION)?).ok()?;
-        Some(Self { key: key.into(), position, tables: cx.redis.field(key, TABLES)? })
+        let Head { position, edition } = serde_json::from_slice(&cx.redis.field(key, POSITION)?).ok()?;
+        Some(Self { key: key.into(), position, edition })
     }
 
-    fn tables(&self) -> Vec<SavedTable> {
-        serde_json::from_slice(&self.tables).unwrap_or_default()
+    fn pages(&self) -> usize {
+        self.edition.as_ref().map_or(1, |edition| edition.pages.min(MOST_PAGES_IN_ALL))
     }
+
+    fn page(&self, cx: &Context, page: usize) -> Vec<SavedTable> {
+        let json = cx.redis.field(&self.key, &page_field(page)).filter(|_| page < self.pages());
+        json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+}
+
+fn page_field(page: usize) -> Vec<u8> {
+    if page == 0 { b"tables".into() } else { format!("tables:{page}").into() }
 }
 
 fn own_key(cx: &Context) -> Option<Key> {

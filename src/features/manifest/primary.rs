@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Manifest, NODE, POSITION, TABLES, is_manifest, own_key};
+use super::pages::Pages;
+use super::{Edition, Head, MOST_PAGES, Manifest, NODE, POSITION, is_manifest, own_key, page_field};
 use crate::base::Tick;
 use crate::binlog::Bookmark;
+use crate::cache::SavedChanges;
 use crate::ports::{Audience, Purpose};
 use crate::schema::Key;
 use crate::services::{Context, Event, Feature, Role};
@@ -21,8 +23,11 @@ pub struct ManifestWriter {
     /// Every change before this has been evicted.
     position: Option<Bookmark>,
     is_due: bool,
-    /// The key and the tables that were last written.
-    written: Option<(Key, Vec<u8>)>,
+    pages: Pages,
+    /// The key that holds the pages, and the `Tick::horizon` at which their spans end.
+    written: Option<(Key, Tick)>,
+    /// `None` while the stored manifest has no position.
+    edition: Option<Edition>,
     logged: Tick,
     /// Set while the binlog waits for the inherited tables to load, with the time when it gives up.
     loading_until: Option<Tick>,
@@ -35,7 +40,7 @@ impl ManifestWriter {
 
     /// Whether the stored manifest accounts for everything that has been dropped.
     pub fn is_saved(&mut self, cx: &mut Context) -> bool {
-        self.is_due |= cx.cache.take_saved_change();
+        self.is_due |= cx.cache.take_save_request();
         !self.is_due
     }
 
@@ -45,8 +50,9 @@ impl ManifestWriter {
         let key = own_key(cx).filter(|_| follows_binlog && self.may_inherit);
         if let Some(manifest) = key.and_then(|key| Manifest::read(cx, &key)) {
             // The index that evicts a query's results has gone with its process.
-            cx.cache
-                .offer_saved(manifest.tables().into_iter().filter(|saved| saved.name.as_table().is_some()).collect());
+            let saved = (0..manifest.pages()).flat_map(|page| manifest.page(cx, page));
+            let tables = saved.filter(|saved| saved.name.as_table().is_some()).collect();
+            cx.cache.offer_saved(Vec::new(), tables);
             self.position = cx.cache.offered().next().map(|_| manifest.position);
         }
         if self.position.is_none() {
@@ -84,37 +90,74 @@ impl ManifestWriter {
         }
     }
 
+    /// Returns whether the stored manifest is now up to date.
     fn write(&mut self, cx: &mut Context) -> bool {
         let Some(key) = own_key(cx) else { return false };
-        let (tables, can_store) = (cx.cache.saved_tables(), cx.redis.missing_command(Purpose::Storing).is_none());
-        let Some(position) = self.position.as_ref().filter(|_| can_store && !tables.is_empty()) else {
+        let can_store = cx.redis.missing_command(Purpose::Storing).is_none();
+        let Some(position) = self.position.clone().filter(|_| can_store) else {
             self.written = None;
             cx.redis.delete(&key);
             return true;
         };
+        let (written, stored_head) = (Some((key.clone(), cx.now().horizon())), cx.redis.field(&key, POSITION));
+        let mut changes = cx.cache.take_saved_changes();
+        if self.written != written || (stored_head.is_none() && self.edition.is_some()) {
+            (changes, self.written, self.edition) = (SavedChanges::All, written, None);
+        }
+        self.pages.update(cx.cache, changes);
+        if self.pages.count() == 0 {
+            (self.pages, self.edition) = (Pages::default(), None);
+            cx.redis.delete(&key);
+            return true;
+        }
         if !cx.redis.owns(&key) {
             return false;
         }
-        let json = "a manifest is JSON";
-        let (position, tables) = (serde_json::to_vec(position).expect(json), serde_json::to_vec(&tables).expect(json));
-        let (written, stored_position) = (Some((key.clone(), tables.clone())), cx.redis.field(&key, POSITION));
-        if self.written != written || stored_position.is_none() {
-            let node = cx.redis.node_id();
-            cx.redis.set_hash(&key, &[POSITION, &position, TABLES, &tables, NODE, &node], Audience::All);
-            (self.written, self.logged) = (written, cx.now());
-        } else if cx.clock.since(self.logged) > AOF_PACE {
-            cx.redis.set_hash(&key, &[POSITION, &position], Audience::All);
-            self.logged = cx.now();
-        } else if stored_position.as_ref() != Some(&position) {
-            cx.redis.set_hash(&key, &[POSITION, &position], Audience::Replicas);
+        match self.pages.outdated() {
+            0 => {
+                let head = to_json(&Head { position, edition: self.edition.clone() });
+                if cx.clock.since(self.logged) > AOF_PACE {
+                    cx.redis.set_hash(&key, &[POSITION, &head], Audience::All);
+                    self.logged = cx.now();
+                } else if stored_head.as_ref() != Some(&head) {
+                    cx.redis.set_hash(&key, &[POSITION, &head], Audience::Replicas);
+                }
+            }
+            1..=MOST_PAGES => {
+                let pages = self.pages.take_outdated(MOST_PAGES);
+                let changes = self.edition.take().map(|earlier| (earlier.id, pages.clone()));
+                self.edition = Some(Edition { id: cx.clock.event(), pages: self.pages.count(), changes });
+                self.write_pages(cx, &key, &pages, &to_json(&Head { position, edition: self.edition.clone() }));
+            }
+            // This takes several turns, in which the manifest has no position and so vouches for nothing.
+            _ => {
+                let pages = self.pages.take_outdated(MOST_PAGES / 4);
+                self.edition = None;
+                self.write_pages(cx, &key, &pages, b"");
+                cx.redis.wake();
+            }
         }
-        true
+        self.edition.is_some()
+    }
+
+    /// It is one command, so that no replica or dump has the pages without their head.
+    fn write_pages(&mut self, cx: &mut Context, key: &[u8], pages: &[usize], head: &[u8]) {
+        let pair = |&page: &usize| [page_field(page), to_json(&cx.cache.describe_saved(self.pages.ids_on(page)))];
+        let (pages, node): (Vec<_>, _) = (pages.iter().flat_map(pair).collect(), cx.redis.node_id());
+        let pairs: Vec<&[u8]> =
+            [POSITION, head, NODE, &node].into_iter().chain(pages.iter().map(Vec::as_slice)).collect();
+        cx.redis.set_hash(key, &pairs, Audience::All);
+        self.logged = cx.now();
     }
 
     /// What was in Redis has been replaced.
     fn rewrite(&mut self) {
         (self.written, self.is_due) = (None, true);
     }
+}
+
+fn to_json(value: &impl serde::Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("a manifest is JSON")
 }
 
 impl Feature for ManifestWriter {

@@ -3,14 +3,16 @@
 //! It asks MySQL where the binlog ends at some moment. Once the manifest says that the primary has applied the log
 //! that far, the evictions have arrived too, and the replica is current as of that moment.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
 
-use super::{Manifest, NODE, is_manifest, own_key};
+use super::{MOST_PAGES, Manifest, NODE, is_manifest, own_key};
 use crate::base::Tick;
 use crate::base::error::Result;
 use crate::binlog::{Bookmark, probe_interval};
 use crate::mysql::Session;
 use crate::ports::{Finished, Job, Link, Reply};
+use crate::schema::Name;
 use crate::services::{Call, Context, Event, Feature, NoReply, Outcome, Role, Urgency};
 
 const MOST_PROBES: usize = 64;
@@ -19,6 +21,10 @@ const MOST_PROBES: usize = 64;
 pub struct ManifestReader {
     /// As it was last read.
     manifest: Option<Manifest>,
+    /// What each page had on it when it was last read.
+    listed: BTreeMap<usize, Vec<Name>>,
+    /// The pages that are left to read of a manifest that is new. Until then, their tables get no hits.
+    unread: Range<usize>,
     must_read: bool,
     /// In a cluster, the node that was last found to be this one's primary.
     primary: Option<Vec<u8>>,
@@ -56,13 +62,15 @@ impl ManifestReader {
         if is_probed || is_late || self.manifest.is_none() { Ok(Reply::Ok) } else { Err(NoReply::NextTick) }
     }
 
-    /// Looks for the manifest, if it may have appeared without an event.
+    /// Looks for the manifest, if it may have appeared without an event, and reads more of its pages.
     pub fn read_if_due(&mut self, cx: &mut Context) {
         if self.must_read && !cx.redis.is_loading() {
             self.must_read = false;
             if let Some(key) = own_key(cx) {
                 self.read(cx, &key);
             }
+        } else if !self.unread.is_empty() && !cx.redis.is_loading() {
+            self.read_unread(cx);
         }
     }
 
@@ -70,7 +78,15 @@ impl ManifestReader {
     fn distrust(&mut self, cx: &mut Context) {
         (self.manifest, self.must_read, self.primary) = (None, true, None);
         cx.cache.doubt_binlog();
-        cx.cache.offer_saved(Vec::new());
+        self.withdraw(cx);
+    }
+
+    fn withdraw(&mut self, cx: &mut Context) {
+        self.unread = 0..0;
+        if !self.listed.is_empty() {
+            cx.scheduler.discard(std::mem::take(&mut self.listed));
+            cx.cache.withdraw_saved();
+        }
     }
 
     fn read(&mut self, cx: &mut Context, key: &[u8]) {
@@ -80,11 +96,42 @@ impl ManifestReader {
             }
             return;
         };
-        if self.manifest.as_ref().is_none_or(|old| old.tables != new.tables) {
-            cx.cache.offer_saved(new.tables());
-        }
+        let known = self.manifest.take().and_then(|old| Some(old.edition?.id));
+        let (edition, pages) = (new.edition.clone(), new.pages());
         self.manifest = Some(new);
+        match edition.map(|edition| (edition.id, edition.changes)) {
+            Some((id, _)) if Some(id) == known => {}
+            Some((_, Some((earlier, changed)))) if Some(earlier) == known => self.read_pages(cx, changed),
+            // An earlier release does not say what has changed.
+            None if known.is_none() => self.read_pages(cx, vec![0]),
+            _ => {
+                self.withdraw(cx);
+                self.unread = 0..pages;
+                self.read_unread(cx);
+            }
+        }
         self.match_probes(cx);
+    }
+
+    fn read_unread(&mut self, cx: &mut Context) {
+        let pages = self.unread.by_ref().take(MOST_PAGES / 4).collect();
+        self.read_pages(cx, pages);
+        if !self.unread.is_empty() {
+            cx.redis.wake();
+        }
+    }
+
+    /// Together, because a table may have moved from one of them to another.
+    fn read_pages(&mut self, cx: &mut Context, pages: Vec<usize>) {
+        let Some(manifest) = &self.manifest else { return };
+        let (mut withdrawn, mut offered) = (Vec::new(), Vec::new());
+        for page in pages {
+            let tables = manifest.page(cx, page);
+            let names = tables.iter().map(|saved| saved.name.clone()).collect();
+            withdrawn.extend(self.listed.insert(page, names).unwrap_or_default());
+            offered.extend(tables);
+        }
+        cx.cache.offer_saved(withdrawn, offered);
     }
 
     /// Outside a cluster a manifest names no writer.

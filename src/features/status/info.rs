@@ -1,30 +1,98 @@
 //! The figures of STATUS as lines of `INFO mycache`.
 
+use std::cmp::Reverse;
+
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::traffic;
-use crate::ports::Reply;
-use crate::services::{Context, Fields};
+use super::traffic::{self, Figure};
+use crate::base::Tick;
+use crate::base::error::one_line;
+use crate::cache::{Count, Table};
+use crate::ports::{Info, Reply};
+use crate::services::{Context, Feature, Fields};
 
 /// What a name cannot have in an INFO line.
 const IN_INFO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+/// A script can go through this many lines without holding Redis up.
+const BUSIEST: usize = 100;
 
 /// The overview's values, with a line of numbers for each table and query.
-pub fn info(cx: &Context, overview: Fields) -> Vec<(String, String)> {
-    let mut lines = flatten(overview);
-    let mut tables: Vec<_> = cx.cache.tables().collect();
-    tables.sort_by_cached_key(|(_, table)| table.def().name());
-    for (_, table) in tables {
-        let mut fields = vec![
-            ("has_feed", Reply::count(table.coverage().is_watched())),
-            ("queued_ids", Reply::count(table.queued())),
-        ];
-        fields.extend(traffic::of_one(cx, table));
-        let pairs: Vec<String> = flatten(fields).into_iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let kind = if table.def().as_query().is_some() { "query" } else { "table" };
-        lines.push((format!("{kind}.{}", utf8_percent_encode(table.def().label(), IN_INFO)), pairs.join(",")));
+pub fn info(cx: &Context, features: &[&dyn Feature], info: &mut dyn Info) {
+    if info.begin_section("node") {
+        for (name, value) in flatten(super::overview(cx, features, None)) {
+            info.add(&one_line(&name), &one_line(&value));
+        }
     }
-    lines
+    let (mut tables, now) = (None, cx.now());
+    for section in ["busiest", "others"] {
+        if info.begin_section(section) {
+            let tables = tables.get_or_insert_with(|| busiest_first(cx));
+            let (busiest, others) = tables.split_at(tables.len().min(BUSIEST));
+            add_lines(if section == "busiest" { busiest } else { others }, now, info);
+        }
+    }
+}
+
+/// The busiest are sorted by name, and the others keep the order in which they are quickest to go through.
+fn busiest_first<'a>(cx: &'a Context) -> Vec<&'a Table> {
+    let mut tables: Vec<&Table> = cx.cache.tables().map(|(_, table)| table).collect();
+    let reads = |table: &&Table| Reverse(table.stats().get(Count::Hits) + table.stats().get(Count::Misses));
+    let mut ranked: Vec<_> = tables.iter().map(reads).zip(0..).collect();
+    if ranked.len() > BUSIEST {
+        let busiest = ranked.select_nth_unstable(BUSIEST).0;
+        busiest.sort_unstable_by_key(|(_, index)| *index);
+        busiest.iter().enumerate().for_each(|(place, &(_, index))| tables.swap(place, index));
+    }
+    tables[..ranked.len().min(BUSIEST)].sort_by_cached_key(|table| table.def().name());
+    tables
+}
+
+/// There may be ten thousand, so it allocates nothing for each.
+fn add_lines(tables: &[&Table], now: Tick, info: &mut dyn Info) {
+    let (mut name, mut line) = (String::new(), String::new());
+    for table in tables {
+        name.clear();
+        name.push_str(if table.def().as_query().is_some() { "query." } else { "table." });
+        name.extend(utf8_percent_encode(table.def().label(), IN_INFO));
+        line.clear();
+        line.push_str(if table.coverage().is_watched() { "has_feed=1" } else { "has_feed=0" });
+        push_figure(&mut line, "queued_ids", Figure::Count(table.queued() as u64));
+        traffic::each_figure(table.stats(), table.timings(), now, |name, figure| push_figure(&mut line, name, figure));
+        info.add(&name, &line);
+    }
+}
+
+#[inline(always)]
+fn push_figure(line: &mut String, name: &str, figure: Figure) {
+    let mut push_name = |parts: &[&str]| {
+        line.push(',');
+        parts.iter().for_each(|part| line.push_str(part));
+        line.push('=');
+    };
+    match figure {
+        Figure::Count(count) => {
+            push_name(&[name]);
+            push_count(line, count);
+        }
+        Figure::Share(share) => {
+            push_name(&[name]);
+            line.extend(share.digits());
+        }
+        Figure::ByReason(counts) => {
+            for (reason, count) in counts.iter() {
+                line.extend([",", name, "_", reason.into(), "="]);
+                push_count(line, count);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn push_count(line: &mut String, count: u64) {
+    match u8::try_from(count) {
+        Ok(digit @ 0..10) => line.push(char::from(b'0' + digit)),
+        _ => line.push_str(itoa::Buffer::new().format(count)),
+    }
 }
 
 fn flatten(fields: Fields) -> Vec<(String, String)> {

@@ -3,6 +3,7 @@
 mod info;
 mod traffic;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use strum::IntoEnumIterator;
@@ -12,13 +13,22 @@ use crate::base::error::Code;
 use crate::base::{Problem, Tick};
 use crate::cache::{Coverage, Table};
 use crate::ports::{Purpose, Reply};
-use crate::schema::{Definition, FeedMode, Name, OnChange, TableId};
+use crate::schema::{Definition, FeedMode, OnChange, TableId};
 use crate::services::{Context, Feature, Fields, Role, tables};
 
-pub fn overview(cx: &Context, features: &[&dyn Feature]) -> Fields {
+pub fn of_all(cx: &Context, features: &[&dyn Feature]) -> Fields {
+    overview(cx, features, Some(of_all_queries(cx)))
+}
+
+/// INFO has no place for the list of `queries`.
+fn overview(cx: &Context, features: &[&dyn Feature], queries: Option<Reply>) -> Fields {
     let (location, (coverage, lag)) = (cx.scheduler.location(), overall_coverage(cx));
-    let tables = || cx.cache.tables().map(|(_, table)| table);
-    let sum = |count: fn(&Table) -> usize| Reply::count(tables().map(count).sum::<usize>());
+    let (mut tables, mut loaded_queries, mut indexed_results) = (0, 0, 0);
+    for (_, table) in cx.cache.tables() {
+        *if table.def().as_table().is_some() { &mut tables } else { &mut loaded_queries } += 1;
+        indexed_results += table.indexed_results();
+    }
+    let sum = |count: fn(&Table) -> usize| Reply::count(cx.cache.active_tables().map(count).sum::<usize>());
     let problem =
         degradation(cx, &coverage, lag).or_else(|| features.iter().find_map(|feature| feature.degradation(cx)));
     let health = match cx.health.is_up() {
@@ -42,9 +52,11 @@ pub fn overview(cx: &Context, features: &[&dyn Feature]) -> Fields {
     ];
     fields.extend(of_coverage(cx, &coverage, None, lag));
     fields.extend([
-        ("tables", sum(|table| table.def().as_table().is_some().into())),
-        ("cached_queries", of_all_queries(cx)),
-        ("indexed_results", sum(Table::indexed_results)),
+        ("tables", Reply::count(tables)),
+        ("cached_queries", queries.unwrap_or(Reply::Nil)),
+        ("loaded_queries", Reply::count(loaded_queries)),
+        ("queries_failing", Reply::count(cx.tables.required().failing().len())),
+        ("indexed_results", Reply::count(indexed_results)),
         ("jobs", Reply::count(cx.scheduler.running())),
         ("waiting_calls", Reply::count(cx.calls.len())),
         ("queued_ids", sum(Table::queued)),
@@ -88,6 +100,7 @@ fn degradation(cx: &Context, coverage: &Coverage, lag: Option<Duration>) -> Opti
         .or(behind)
         .or(cx.health.concern().cloned())
         .or_else(|| cx.redis.missing_command(Purpose::Hits))
+        .or_else(|| cx.tables.required().problem())
 }
 
 /// Of one table or query.
@@ -130,21 +143,18 @@ fn of_all_queries(cx: &Context) -> Reply {
     let names = cx.tables.blueprint().into_iter().flat_map(|blueprint| blueprint.queries.keys());
     let lines = names.map(|label| {
         let loaded = tables::id_of_query(cx, label.as_bytes()).and_then(|id| cx.cache.table(id));
-        let state = match (loaded, cx.tables.refusal(&Name::Query(label.clone()))) {
-            (Some(query), _) => invalidation(query),
-            (None, Some((_, error))) => error.message.clone(),
-            (None, None) => "not loaded yet".into(),
-        };
-        Reply::text(format!("{label}: {state}"))
+        let failure = || cx.tables.required().failing().get(label).map(|error| &*error.message);
+        let state = loaded.map_or_else(|| failure().unwrap_or("not loaded yet").into(), invalidation);
+        Reply::text([label, ": ", &state].concat())
     });
     Reply::Array(lines.collect())
 }
 
 /// Which changes evict which of the query's results, and why.
-fn invalidation(query: &Table) -> String {
+fn invalidation(query: &Table) -> Cow<'_, str> {
     match query.coverage() {
-        Coverage::Binlog => query.def().as_query().map_or(String::new(), |query| query.explanations().join("; ")),
-        Coverage::None(problem) => format!("no feed: {problem}"),
+        Coverage::Binlog => query.explanation().into(),
+        Coverage::None(problem) => format!("no feed: {problem}").into(),
         _ => "timed: max_stale_ms keeps each result whatever changes".into(),
     }
 }

@@ -131,6 +131,7 @@ impl Feature for Warming {
             }
             Event::TableRefused(name, error) => self.stop(name, &error.message),
             Event::TableFlushed(name) => self.stop(name, "by FLUSH"),
+            Event::AllFlushed => self.warm_ups.values_mut().for_each(|own| own.stop("by FLUSH")),
             Event::RedisFlushed => self.warm_ups.values_mut().for_each(|own| own.stop("by a flush of Redis")),
             _ => {}
         }

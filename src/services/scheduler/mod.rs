@@ -107,6 +107,13 @@ impl Scheduler {
         self.mysql.as_mut()?.follow_binlog(rules, resume)
     }
 
+    /// Has another thread do work that needs no connection. It is dropped while there is no URL.
+    pub fn run_aside(&self, work: impl FnOnce() + Send + 'static) {
+        if let Some(mysql) = &self.mysql {
+            mysql.run_aside(Box::new(work));
+        }
+    }
+
     /// Frees a value that is too large for the main thread to free.
     pub fn discard(&self, value: impl Send + 'static) {
         if let Some(mysql) = &self.mysql {
