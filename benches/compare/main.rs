@@ -11,6 +11,7 @@ mod measure;
 mod misses;
 mod mixed;
 mod queries;
+mod scale;
 mod soak;
 mod stage;
 mod subject;
@@ -36,7 +37,7 @@ const GROUPS: &[(&str, Group)] = &[
 ];
 
 /// These take long, and run only when they are named.
-const OTHER_GROUPS: &[(&str, Group)] = &[("wide", wide::run), ("soak", soak::run)];
+const OTHER_GROUPS: &[(&str, Group)] = &[("wide", wide::run), ("scale", scale::run), ("soak", soak::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -93,3 +93,18 @@ fn is_manifest(cx: &Context, key: &[u8]) -> bool {
 pub fn is_stray(cx: &Context, key: &[u8]) -> bool {
     is_manifest(cx, key) && own_key(cx).is_some_and(|own| *own != *key)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn this_release_and_format_1_read_each_others_position() {
+        let earlier = br#"{"server":18446744073709551615,"resets":0,"file":"binlog.000001","offset":4,"created":null}"#;
+        let Head { position, edition } = serde_json::from_slice(earlier).unwrap();
+        assert!(edition.is_none() && page_field(0) == b"tables");
+        let edition = Some(Edition { id: Tick::NEVER, pages: 2, changes: None });
+        let own = serde_json::to_vec(&Head { position: position.clone(), edition }).unwrap();
+        assert_eq!(serde_json::from_slice::<Bookmark>(&own).unwrap(), position);
+    }
+}

@@ -14,7 +14,7 @@ use crate::base::{Problem, Tick};
 use crate::cache::{Coverage, Table};
 use crate::ports::{Purpose, Reply};
 use crate::schema::{Definition, FeedMode, OnChange, TableId};
-use crate::services::{Context, Feature, Fields, Role, tables};
+use crate::services::{Context, Feature, Fields, Role, scheduler, tables};
 
 pub fn of_all(cx: &Context, features: &[&dyn Feature]) -> Fields {
     overview(cx, features, Some(of_all_queries(cx)))
@@ -58,6 +58,7 @@ fn overview(cx: &Context, features: &[&dyn Feature], queries: Option<Reply>) -> 
         ("queries_failing", Reply::count(cx.tables.required().failing().len())),
         ("indexed_results", Reply::count(indexed_results)),
         ("jobs", Reply::count(cx.scheduler.running())),
+        ("pool_starved", Reply::count(scheduler::starving(cx).is_some())),
         ("waiting_calls", Reply::count(cx.calls.len())),
         ("queued_ids", sum(Table::queued)),
         ("remembered_absences", Reply::count(cx.cache.absences())),
@@ -99,6 +100,7 @@ fn degradation(cx: &Context, coverage: &Coverage, lag: Option<Duration>) -> Opti
         .or(interrupted)
         .or(behind)
         .or(cx.health.concern().cloned())
+        .or_else(|| scheduler::starving(cx))
         .or_else(|| cx.redis.missing_command(Purpose::Hits))
         .or_else(|| cx.tables.required().problem())
 }
