@@ -36,6 +36,9 @@ pub struct Error {
     pub is_in_catalog: bool,
 }
 
+/// The number that MySQL's own client has for running out of memory.
+const UNREAD: u16 = 2008;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Code {
@@ -47,6 +50,16 @@ impl Code {
 impl Error {
     pub fn internal() -> Self {
         Code::Err.because("internal error in mycache; the Redis log has the details")
+    }
+
+    /// For rows that a job had no memory for. Whoever sent the job asks for them again, so no client sees this.
+    pub fn unread() -> Self {
+        // As an outage, it has the connection replaced if it ends the whole job.
+        Self { number: Some(UNREAD), ..Code::MysqlTimeout.because("the rows were too large for one read") }
+    }
+
+    pub fn is_unread(&self) -> bool {
+        self.number == Some(UNREAD)
     }
 
     /// For a write that may or may not have been committed.

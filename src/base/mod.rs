@@ -1,14 +1,19 @@
-//! What every layer needs: time, errors, problems and hash maps. It imports nothing from the crate.
+//! What every layer needs: time, errors, problems, hash maps and bounds on memory. It imports nothing from the crate.
 
+mod budget;
+pub mod buffers;
 pub mod error;
 mod presence;
 mod problem;
+pub mod shares;
 mod time;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+pub use budget::{Allowance, Budget, Usage};
 pub use presence::Presence;
 pub use problem::Problem;
+pub use shares::Shares;
 pub use time::{Clock, Tick};
 
 /// Seeded at random, so that no client can choose keys that collide.

@@ -1,28 +1,29 @@
 //! The ids for which MySQL has lately found no row. They take no room in Redis.
 
+use crate::base::Shares;
 use std::num::NonZero;
 
 use lru::LruCache;
 
 use super::{Stamp, spelling};
 
-const MOST_ABSENCES: NonZero<usize> = NonZero::new(50_000).unwrap();
-
 pub struct Absences {
     /// By the identity of the key.
     stamps: LruCache<u128, Stamp>,
 }
 
-impl Default for Absences {
-    fn default() -> Self {
-        // Unlike `LruCache::new`, this allocates nothing in advance.
-        let mut stamps = LruCache::unbounded();
-        stamps.resize(MOST_ABSENCES);
-        Self { stamps }
-    }
-}
-
 impl Absences {
+    pub fn new(shares: Shares) -> Self {
+        // Unlike `LruCache::new`, this allocates nothing in advance.
+        let mut new = Self { stamps: LruCache::unbounded() };
+        new.set_memory(shares);
+        new
+    }
+
+    pub fn set_memory(&mut self, shares: Shares) {
+        self.stamps.resize(NonZero::new(shares.absences()).unwrap_or(NonZero::<usize>::MIN));
+    }
+
     pub fn len(&self) -> usize {
         self.stamps.len()
     }

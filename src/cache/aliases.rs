@@ -7,9 +7,9 @@ use std::num::NonZero;
 use lru::LruCache;
 
 use super::{Table, spelling};
+use crate::base::Shares;
 use crate::schema::{Key, TableId};
 
-const MOST_ALIASES: NonZero<usize> = NonZero::new(20_000).unwrap();
 /// Longer keys get no alias, which keeps the aliases' memory small.
 const LONGEST_KEY: usize = 512;
 
@@ -25,16 +25,18 @@ pub struct Aliases {
     own_keys: LruCache<(TableId, Alias), Key>,
 }
 
-impl Default for Aliases {
-    fn default() -> Self {
-        // Unlike `LruCache::new`, this allocates nothing in advance.
-        let mut own_keys = LruCache::unbounded();
-        own_keys.resize(MOST_ALIASES);
-        Self { own_keys }
-    }
-}
-
 impl Aliases {
+    pub fn new(shares: Shares) -> Self {
+        // Unlike `LruCache::new`, this allocates nothing in advance.
+        let mut new = Self { own_keys: LruCache::unbounded() };
+        new.set_memory(shares);
+        new
+    }
+
+    pub fn set_memory(&mut self, shares: Shares) {
+        self.own_keys.resize(NonZero::new(shares.aliases()).unwrap_or(NonZero::<usize>::MIN));
+    }
+
     /// MySQL was asked for the key `asked`, and found the row whose key is `own`.
     pub fn learn(&mut self, table: &Table, asked: &[u8], own: &Key) {
         let Some(def) = table.def().as_table().filter(|def| def.is_collated() && own.len() <= LONGEST_KEY) else {

@@ -15,7 +15,6 @@ use super::recent_changes::ReadStart;
 use super::turns::Turns;
 use super::{Count, Reason, Table};
 
-const MOST_QUEUED: usize = 100_000;
 const MOST_QUEUED_BYTES: usize = 32 << 20;
 
 /// One read for a worker to run.
@@ -62,9 +61,9 @@ pub struct RangeRead {
 }
 
 /// Refuses `keys` more misses if they would overfill the queues.
-pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, keys: usize) -> Result<()> {
+pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, keys: usize, most: usize) -> Result<()> {
     let (queued, bytes) = queues.fold((0, 0), |sum, own| (sum.0 + own.queued(), sum.1 + own.queued_bytes()));
-    if queued + keys > MOST_QUEUED || bytes > MOST_QUEUED_BYTES {
+    if queued + keys > most || bytes > MOST_QUEUED_BYTES {
         return Err(Code::Overloaded.because(format!("{queued} ids are already waiting for MySQL")));
     }
     Ok(())

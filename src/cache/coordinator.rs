@@ -28,6 +28,7 @@ use super::{
 };
 use crate::base::error::Result;
 use crate::base::{Clock, HashSet, Problem, Tick};
+use crate::base::{Shares, Usage};
 use crate::config::Rules;
 use crate::schema::{ChangedRows, Definition, Key, Mark, Name, Note, Point, Row, Slots, Spelling, TableId, TableName};
 
@@ -51,18 +52,18 @@ impl Cache {
     pub fn new(clock: Clock, rules: Rules, binlog: BinlogState) -> Self {
         Self {
             clock,
-            rules,
             feeds: Feeds::new(binlog),
             shard: Shard::default(),
             tables: Registry::default(),
             turns: Turns::default(),
             open_changes: OpenChanges::default(),
-            absences: Absences::default(),
-            aliases: Aliases::default(),
+            absences: Absences::new(rules.memory),
+            aliases: Aliases::new(rules.memory),
             interests: InterestIndex::default(),
             offers: Offers::default(),
             retired_stats: RetiredStats::default(),
             chores: Chores::new(),
+            rules,
         }
     }
 
@@ -116,7 +117,14 @@ impl Cache {
         self.clock.now()
     }
 
+    pub fn set_memory(&mut self, shares: Shares) {
+        self.rules.memory = shares;
+        self.absences.set_memory(shares);
+        self.aliases.set_memory(shares);
+    }
+
     pub fn set_rules(&mut self, rules: Rules) {
+        self.set_memory(rules.memory);
         self.rules = rules;
         for table in self.tables.iter_mut() {
             match (table.update_bypass(&self.rules), table.is_bypassed()) {
@@ -314,7 +322,7 @@ impl Cache {
 
     /// Refuses misses that would overfill the queue.
     pub fn check_room(&self, keys: usize) -> Result<()> {
-        batches::check_room(self.queues(), keys)
+        batches::check_room(self.queues(), keys, self.rules.memory.queued_ids())
     }
 
     /// Asks for a row from MySQL.
@@ -323,6 +331,13 @@ impl Cache {
         table.stats_mut().add(Count::Misses);
         let readers = Readers { tickets: vec![ticket], deadline, wants_fresh, is_reload: false };
         batches::enqueue(table, key, readers, Judge::new(&self.rules, &self.feeds, &self.shard), &mut self.turns);
+    }
+
+    /// The call no longer needs the row, so it is not read unless someone else does.
+    pub fn withdraw(&mut self, id: TableId, key: &[u8], ticket: Ticket) {
+        if let Some(table) = self.tables.get_mut(id) {
+            table.misses_mut().withdraw(key, ticket);
+        }
     }
 
     pub fn has_waiting_misses(&self) -> bool {
@@ -360,9 +375,10 @@ impl Cache {
     }
 
     /// Stops counting a batch as running before its result is settled, so that MySQL can work on the next meanwhile.
-    pub fn end_query(&mut self, batch: &Batch) {
+    pub fn end_query(&mut self, batch: &Batch, usage: Usage) {
         if let Some(table) = self.tables.get_mut(batch.table) {
             table.misses_mut().note_answered(batch.sent);
+            table.misses_mut().size_mut().note_read(batch.keys.len(), self.clock.since(batch.sent), usage, &self.rules);
         }
     }
 
@@ -386,7 +402,7 @@ impl Cache {
             }
             Fetched::Outdated => return self.forget(batch.table, Reason::Ddl),
             Fetched::Failed(error) => {
-                table.stats_mut().add(Count::QueryErrors);
+                table.stats_mut().add_many(Count::QueryErrors, (!error.is_unread()).into());
                 (vec![Err(error); batch.keys.len()], Proof { visible: Mark::default(), free: HashSet::default() })
             }
         };
@@ -640,6 +656,10 @@ impl Cache {
     pub fn distrust_hooks(&mut self, id: TableId, problem: &Problem) -> bool {
         let Some(table) = self.tables.get_mut(id) else { return false };
         let coverage = Coverage::of(table.def(), self.rules.feed, self.feeds.binlog()).without_hooks(problem);
+        if *table.coverage() == Coverage::Hooks {
+            // While it still counts as a mirror.
+            self.chores.report_gap(table);
+        }
         let earlier = table.feed_mut().replace_coverage(coverage);
         if earlier == Coverage::Hooks {
             eviction::drop_table(table, Mark::default(), Reason::FeedGap, &self.clock, &mut self.chores);

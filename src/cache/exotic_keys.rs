@@ -11,8 +11,8 @@ use smallvec::SmallVec;
 use crate::base::{HashMap, Hasher};
 use crate::schema::{Key, Point};
 
-const MOST_KEYS: usize = 100_000;
-const MOST_BYTES: usize = 8 << 20;
+/// Keys that are longer than this on average use up the room sooner.
+const USUAL_KEY_BYTES: usize = 84;
 const KEYS_PER_JOB: usize = 4000;
 
 #[derive(Default)]
@@ -39,13 +39,13 @@ pub struct UnplacedKeys {
 }
 
 impl ExoticKeys {
-    pub fn note(&mut self, key: &[u8]) {
+    pub fn note(&mut self, key: &[u8], most_keys: usize) {
         if self.has_gaps || self.keys.contains(key) {
             return;
         }
         self.keys.insert(key.into());
         self.bytes += key.len();
-        if self.keys.len() > MOST_KEYS || self.bytes > MOST_BYTES {
+        if self.keys.len() > most_keys || self.bytes > most_keys * USUAL_KEY_BYTES {
             self.note_gap();
         }
     }
@@ -93,22 +93,24 @@ impl ExoticKeys {
 mod tests {
     use super::*;
 
+    const MOST_KEYS: usize = 1000;
+
     #[test]
     fn jobs_may_overlap_or_come_late_and_too_many_keys_leave_a_gap() {
         let (mut exotic, key) = (ExoticKeys::default(), |text: &str| Key::from_slice(text.as_bytes()));
-        exotic.note(b"a");
+        exotic.note(b"a", MOST_KEYS);
         let first = exotic.unplaced();
-        ["b", "a", "c"].iter().for_each(|text| exotic.note(text.as_bytes()));
+        ["b", "a", "c"].iter().for_each(|text| exotic.note(text.as_bytes(), MOST_KEYS));
         let second = exotic.unplaced();
         exotic.place(&first, &[Some(1)]);
         exotic.place(&second, &[Some(1), Some(2), None]);
         exotic.place(&first, &[Some(1)]);
         assert_eq!([exotic.at(1), exotic.at(2)], [Some(vec![key("a"), key("c")]), Some(vec![key("b"), key("c")])]);
 
-        (0..MOST_KEYS).for_each(|number| exotic.note(&number.to_le_bytes()));
+        (0..MOST_KEYS).for_each(|number| exotic.note(&number.to_le_bytes(), MOST_KEYS));
         assert_eq!(exotic.at(1), None);
         exotic.clear();
-        exotic.note(b"d");
+        exotic.note(b"d", MOST_KEYS);
         exotic.place(&second, &[Some(1), Some(2), None]);
         assert_eq!((exotic.at(1), exotic.unplaced().keys.len()), (Some(Vec::new()), 1));
     }

@@ -13,6 +13,7 @@ use super::open_changes::OpenChanges;
 use super::recent_changes::ReadStart;
 use super::shard::Shard;
 use super::{Coverage, SavedTable, Stamp, Table};
+use crate::base::Shares;
 use crate::base::{HashSet, Tick};
 use crate::config::Rules;
 use crate::schema::{Key, Mark, Notes, Row, STAMP_FIELD, TableId, TableTag};
@@ -272,6 +273,10 @@ impl<'a> Judge<'a> {
 
     pub fn may_keep_row(&self, table: &Table, row: &Row) -> bool {
         row.size() <= self.rules.max_row_bytes && table.def().fields().iter().all(|column| column.name != STAMP_FIELD)
+    }
+
+    pub fn memory(&self) -> Shares {
+        self.rules.memory
     }
 
     pub fn may_keep_absences(&self, table: &Table) -> bool {

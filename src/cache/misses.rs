@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use super::BatchSize;
 use crate::base::{HashMap, Hasher, Tick};
 use crate::config::Rules;
 use crate::schema::Key;
@@ -12,9 +13,8 @@ use indexmap::IndexMap;
 
 use super::recent_changes::ReadStart;
 
-const MOST_KEYS: usize = 256;
-/// Batches of large rows are cut to about this size, which bounds the main thread's work for each.
-const BATCH_BYTES: usize = 1 << 20;
+/// The most that the keys of one batch add up to, which keeps its SQL short.
+const MOST_KEY_BYTES: usize = 256 << 10;
 
 /// One id of one waiting call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -70,11 +70,9 @@ pub struct Misses {
     queued_bytes: usize,
     /// Oldest first.
     sent: Vec<SentRead>,
-    /// The size of the largest recent row.
-    row_bytes: usize,
+    size: BatchSize,
     /// How many keys have lately been wanted at one time.
     demand: usize,
-    largest_batch: usize,
 }
 
 impl Misses {
@@ -93,16 +91,15 @@ impl Misses {
             order,
             queued_bytes: 0,
             sent,
-            row_bytes: 0,
+            size: BatchSize::up_to(BatchSize::MOST_ROWS),
             longest_fill: Duration::ZERO,
             demand: 0,
-            largest_batch: MOST_KEYS,
         }
     }
 
     /// For a query, which has to be run once for each key.
     pub fn one_at_a_time() -> Self {
-        Self { largest_batch: 1, ..Self::batched() }
+        Self { size: BatchSize::up_to(1), ..Self::batched() }
     }
 
     /// The start of the latest read of `key`, if it is out. Only that one can be joined.
@@ -126,6 +123,21 @@ impl Misses {
         self.queued_bytes += key.len();
         self.order.push_back(key.clone());
         self.queued.insert(key, readers);
+    }
+
+    /// Puts a key that its read had no memory for at the front of the queue.
+    pub fn put_back(&mut self, key: Key, SentKey { mut early, late, .. }: SentKey) {
+        let queued = self.queued();
+        early.add(late);
+        self.want(key, early, false);
+        self.order.rotate_right(self.queued() - queued);
+    }
+
+    /// Has the key left out of the next batch, if this is its only reader.
+    pub fn withdraw(&mut self, key: &[u8], ticket: Ticket) {
+        if let Some(readers) = self.queued.get_mut(key).filter(|own| own.tickets == [ticket] && !own.is_reload) {
+            *readers = Readers::default();
+        }
     }
 
     /// Reloads wait behind misses, and only one batch of them runs at a time.
@@ -165,18 +177,18 @@ impl Misses {
     }
 
     pub fn batch_size(&self) -> usize {
-        (BATCH_BYTES / self.row_bytes.max(1)).clamp(1, self.largest_batch)
+        self.size.rows()
     }
 
-    pub fn note_row_size(&mut self, bytes: usize) {
-        self.row_bytes = bytes.max(self.row_bytes - self.row_bytes / 16);
+    pub fn size_mut(&mut self) -> &mut BatchSize {
+        &mut self.size
     }
 
     /// Starts a read of the keys that have waited longest, leaving out those that nobody waits for any more.
     pub fn send(&mut self, start: ReadStart) -> Option<&SentRead> {
         let mut keys = IndexMap::with_capacity_and_hasher(self.queued().min(self.batch_size()), Hasher::default());
         let mut bytes = 0;
-        while keys.len() < self.batch_size() && bytes < BATCH_BYTES / 4 {
+        while keys.len() < self.batch_size() && bytes < MOST_KEY_BYTES {
             let Some((key, early)) = self.pop() else { break };
             if early.deadline > start.sent {
                 bytes += key.len();
@@ -226,8 +238,8 @@ impl Misses {
             self.pop();
         }
         if self.order.is_empty() {
-            self.order.shrink_to(MOST_KEYS);
-            self.queued.shrink_to(MOST_KEYS);
+            self.order.shrink_to(BatchSize::MOST_ROWS);
+            self.queued.shrink_to(BatchSize::MOST_ROWS);
         }
     }
 

@@ -9,6 +9,7 @@
 
 mod absences;
 mod aliases;
+mod batch_size;
 mod batches;
 mod chores;
 mod coordinator;
@@ -43,6 +44,7 @@ mod tests;
 mod turns;
 mod validity;
 
+pub use self::batch_size::BatchSize;
 pub use self::batches::{Answer, Batch, Fetched, RangeRead};
 pub use self::coordinator::Cache;
 pub use self::coverage::{BinlogState, Coverage, LogFilter};

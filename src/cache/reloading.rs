@@ -29,7 +29,7 @@ pub enum Outcome {
 pub fn schedule(table: &mut Table, key: &[u8], due: Tick, judge: Judge, chores: &mut Chores) {
     if judge.may_reload(key) {
         chores.request_reload_by(due);
-        if !table.reloads_mut().add(key, due) {
+        if !table.reloads_mut().add(key, due, judge.memory().reloads()) {
             chores.report_gap(table);
         }
     }

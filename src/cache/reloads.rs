@@ -9,7 +9,6 @@ use std::time::Duration;
 use crate::base::{HashMap, Tick};
 use crate::schema::Key;
 
-const MOST_KEYS: usize = 100_000;
 /// The wait before a changed row is read, and so the least time between two reads of a busy one.
 pub const RELOAD_DELAY: Duration = Duration::from_millis(25);
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
@@ -23,11 +22,11 @@ pub struct Reloads {
 
 impl Reloads {
     /// Returns whether there was room.
-    pub fn add(&mut self, key: &[u8], due: Tick) -> bool {
+    pub fn add(&mut self, key: &[u8], due: Tick, most_keys: usize) -> bool {
         if self.attempts.contains_key(key) {
             return true;
         }
-        let has_room = self.attempts.len() < MOST_KEYS;
+        let has_room = self.attempts.len() < most_keys;
         if has_room {
             self.attempts.insert(key.into(), 0);
             self.due.push(Reverse((due, key.into())));

@@ -9,6 +9,11 @@ pub trait Store {
     /// Whether evictions are addressed to this node. If not, it may remember nothing.
     fn is_primary(&self) -> bool;
 
+    /// Whether more entries would soon push other keys out, or leave no room for them.
+    fn is_nearly_full(&self) -> bool {
+        false
+    }
+
     /// Writes an entry that expires after `life`, unless writing is not safe now. Returns whether it did.
     fn put(&mut self, def: &Definition, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool;
 

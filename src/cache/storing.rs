@@ -15,12 +15,8 @@ use super::reloads::RELOAD_DELAY;
 use super::turns::Turns;
 use super::{Answer, Batch, Count, Coverage, Proof, Stamp, Store, Table, Ticket, batches, spelling};
 use crate::base::Clock;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::schema::{Key, Row};
-
-/// Once a batch has stored this much, its other rows are only served. That bounds the main thread's work when rows
-/// turn out larger than the batch was cut for.
-const MOST_STORED_BYTES: usize = 4 << 20;
 
 /// What storing one table's results uses.
 pub struct Storer<'a> {
@@ -46,8 +42,12 @@ impl Storer<'_> {
         mut answer: impl FnMut(Ticket, Answer),
     ) {
         let Some(read) = self.table.misses_mut().end(batch.sent) else { return };
-        let (start, mut room) = (read.start.with_watermark(proof.visible), MOST_STORED_BYTES);
+        let (start, mut unread) = (read.start.with_watermark(proof.visible), Vec::new());
         for ((key, sent), found) in read.keys.into_iter().zip(found) {
+            if found.as_ref().is_err_and(Error::is_unread) {
+                unread.push((key, sent));
+                continue;
+            }
             let found = found.map(|found| found.map(Rc::new));
             let (suits_late_readers, outcome) = match &found {
                 Ok(found) => {
@@ -56,7 +56,8 @@ impl Storer<'_> {
                     let stamp = self.stamp_if_current(result).filter(|_| store.is_primary());
                     let overrules = sent.early.wants_fresh || (sent.early.is_reload && found.is_none());
                     let outcome = match stamp {
-                        Some(stamp) if !sent.is_superseded => self.keep(store, result, stamp, overrules, &mut room),
+                        Some(_) if sent.early.tickets.is_empty() && self.would_crowd(store, result) => Outcome::Refused,
+                        Some(stamp) if !sent.is_superseded => self.keep(store, result, stamp, overrules),
                         _ => Outcome::Unproven,
                     };
                     (stamp.is_some(), outcome)
@@ -74,14 +75,25 @@ impl Storer<'_> {
                 batches::enqueue(self.table, key, sent.late, self.judge, self.turns);
             }
         }
+        if !unread.is_empty() {
+            for (key, sent) in unread.into_iter().rev() {
+                self.table.misses_mut().put_back(key, sent);
+            }
+            self.turns.join(self.table);
+        }
+    }
+
+    /// Whether a mirror's row that nobody has asked for would take the place of other keys.
+    fn would_crowd(&self, store: &mut dyn Store, result: ReadResult) -> bool {
+        let is_mirrored_row = self.table.is_mirror() && result.found.is_some();
+        is_mirrored_row && store.is_nearly_full() && store.stamp(result.key()).is_none()
     }
 
     /// Stores some of a range's rows. Those that cannot be stored yet become reloads.
     pub fn settle_range(&mut self, store: &mut dyn Store, rows: &[(Key, Row)], start: ReadStart) {
-        let mut room = MOST_STORED_BYTES;
         for found in rows {
             let result = ReadResult { asked: &found.0, found: Some(found), start, was_free: false };
-            let outcome = self.stamp_if_current(result).map(|stamp| self.keep(store, result, stamp, false, &mut room));
+            let outcome = self.stamp_if_current(result).map(|stamp| self.keep(store, result, stamp, false));
             if !matches!(outcome, Some(Outcome::Stored | Outcome::Unfit)) {
                 reloading::schedule(
                     self.table,
@@ -96,8 +108,7 @@ impl Storer<'_> {
 
     /// Asks the judge, and records what the result has shown, whether or not it is current.
     pub fn stamp_if_current(&mut self, result: ReadResult) -> Option<Stamp> {
-        if let Some((own, row)) = result.found {
-            self.table.misses_mut().note_row_size(row.size());
+        if let Some((own, _)) = result.found {
             self.aliases.learn(self.table, result.asked, own);
         }
         let ruling = self.judge.rule_on(self.table, result, self.open_changes, self.clock.now());
@@ -113,15 +124,7 @@ impl Storer<'_> {
     }
 
     /// `overrules` says that the result may show a change that no feed reported, so that what it contradicts must go.
-    /// `room` is what is left of the batch's `MOST_STORED_BYTES`.
-    fn keep(
-        &mut self,
-        store: &mut dyn Store,
-        result: ReadResult,
-        stamp: Stamp,
-        overrules: bool,
-        room: &mut usize,
-    ) -> Outcome {
+    fn keep(&mut self, store: &mut dyn Store, result: ReadResult, stamp: Stamp, overrules: bool) -> Outcome {
         if !self.judge.may_keep(self.table, result.key()) {
             return Outcome::Unfit;
         }
@@ -136,7 +139,7 @@ impl Storer<'_> {
             return if_stored;
         };
         let fits = self.judge.may_keep_row(self.table, row);
-        let is_stored = fits && *room > 0 && self.put(store, own, row, stamp);
+        let is_stored = fits && self.put(store, own, row, stamp);
         self.table.stats_mut().add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
         if overrules {
             self.absences.remove(result.asked);
@@ -148,7 +151,6 @@ impl Storer<'_> {
         if !is_stored {
             return if fits { Outcome::Refused } else { Outcome::Unfit };
         }
-        *room = room.saturating_sub(row.size());
         if_stored
     }
 
@@ -167,7 +169,7 @@ impl Storer<'_> {
         self.table.validity_mut().note_stored(stamp);
         self.table.misses_mut().note_fill(self.clock.now().since(stamp.sent));
         if spelling::is_exotic(self.table.def(), key) {
-            self.table.exotic_keys_mut().note(key);
+            self.table.exotic_keys_mut().note(key, self.judge.memory().exotic_keys());
         }
         if *self.table.coverage() == Coverage::Binlog && !row.interests.is_empty() {
             let result = self.table.index_mut().insert(key, &row.interests);

@@ -12,6 +12,7 @@ use strum::VariantNames;
 use url::Url;
 use wildmatch::WildMatch;
 
+use crate::base::Shares;
 use crate::base::error::shown;
 use crate::schema::{Definition, FeedMode, Scope, TableName};
 
@@ -101,6 +102,8 @@ pub struct Rules {
     pub max_queued_writes: usize,
     /// Rows a minute.
     pub verify_rate: u32,
+    /// No setting: it follows Redis's `maxmemory`.
+    pub memory: Shares,
     bypass: Vec<WildMatch>,
 }
 

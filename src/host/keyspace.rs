@@ -10,16 +10,16 @@ use smallvec::SmallVec;
 use super::builtin::{Builtin, Missing};
 use super::open_key::{Open, ScanCursor};
 use super::plain::{set_expiry, set_pairs};
+use super::room;
 use super::server::context;
 use super::string::{Str, bytes};
 use super::{Altered, Memos, OK, Server, Tracked, dump, tracking};
 use crate::base::Tick;
+use crate::base::shares::MIRRORING_SHARE;
 use crate::cache::{Removal, Stamp, Store};
 use crate::ports::{Audience, Cluster, Cursor, Entries, Entry, Form, Hashes, Need, Reply};
 use crate::schema::{Definition, Key, Row, STAMP_FIELD, TableDef, slot};
 
-/// Entries that Redis cannot evict are stored only below this share of `maxmemory`. The rest is the application's.
-pub const UNEVICTABLE_SHARE: f32 = 0.8;
 const BULK_ROWS: usize = 8;
 pub(super) const END: *mut RedisModuleString = null_mut();
 
@@ -134,12 +134,8 @@ impl Entries for Keyspace {
         unsafe { api!(RedisModule_Scan(context(), cursor.0, Some(on_key), (&raw mut visit).cast())) != 0 }
     }
 
-    /// Redis never refuses a module's write, so the module holds back by itself.
     fn has_room(&self, expires: bool) -> bool {
-        let used = self.server.memory_used();
-        let is_evictable = || self.server.evicts_keys_that_expire() && (expires || self.server.evicts_any_key());
-        // An evicting Redis is a little over its limit all the time.
-        used < UNEVICTABLE_SHARE || (used < 1.05 && is_evictable())
+        room::exists(self.server, expires)
     }
 
     fn offer_reply(&self, key: &[u8], form: Form, stamp: Stamp, row_bytes: usize, reply: &Reply) {
@@ -172,10 +168,15 @@ impl Store for Keyspace {
         !self.server.is_replica()
     }
 
+    fn is_nearly_full(&self) -> bool {
+        self.server.memory_used() >= MIRRORING_SHARE
+    }
+
     fn put(&mut self, def: &Definition, key: &[u8], row: &Row, stamp: Stamp, life: Option<Duration>) -> bool {
         let name = Str::new(key);
         let can_write = self.server.takes_writes() && Missing::for_storing(self.server).is_none();
-        if !(can_write && self.has_room(life.is_some()) && self.reaches(key) && self.owns(key)) {
+        let has_room = || room::claim(self.server, life.is_some(), row.size());
+        if !(can_write && self.reaches(key) && self.owns(key) && has_room()) {
             return false;
         }
         let stamp = &stamp.encode()[..];

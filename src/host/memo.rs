@@ -15,7 +15,6 @@ use strum::IntoEnumIterator;
 use super::Gil;
 use super::output;
 
-const MOST_BYTES: usize = 16 << 20;
 const LARGEST_ROW: usize = 16 << 10;
 const OVERHEAD: usize = 128;
 const FILTER_SLOTS: usize = 1 << 16;
@@ -44,6 +43,7 @@ pub(super) struct Recalled {
 pub struct Memos {
     memos: HashMap<(u128, Form), Memo>,
     bytes: usize,
+    most_bytes: usize,
     /// Keys that were hit lately, with how often. Only repeated hits earn a memo, so a scan does not churn them.
     recent: Vec<(u8, u8)>,
     aged: Tick,
@@ -54,6 +54,7 @@ impl Memos {
         MEMOS.replace(Some(Self {
             memos: HashMap::default(),
             bytes: 0,
+            most_bytes: 0,
             recent: vec![(0, 0); FILTER_SLOTS],
             aged: Tick::now(),
         }));
@@ -81,7 +82,9 @@ impl Memos {
         time_to_live: impl FnOnce() -> Option<i64>,
     ) {
         let name = identity(key);
-        if row_bytes > LARGEST_ROW || MEMOS.with(|all| all.bytes < MOST_BYTES && all.is_hot(name)) != Some(true) {
+        if row_bytes > LARGEST_ROW
+            || MEMOS.with(|all| all.bytes + row_bytes < all.most_bytes && all.is_hot(name)) != Some(true)
+        {
             return;
         }
         let (opened, Some(left)) = (Tick::now(), time_to_live()) else { return };
@@ -111,15 +114,23 @@ impl Memos {
         });
     }
 
-    /// Drops the memos that are no longer used, a few at a time.
-    pub fn age(now: Tick) {
+    /// Drops the memos that are no longer used, and any beyond `most_bytes`, a few at a time.
+    pub fn age(now: Tick, most_bytes: usize) {
         const MOST_AT_ONCE: usize = 4096;
         MEMOS.with(|all| {
-            if now.since(all.aged) < IDLE_LIFE / 5 {
+            // The last memo to be added may go a little past the limit, which is no reason to look at them all.
+            let mut excess = all.bytes.saturating_sub(most_bytes + 4 * LARGEST_ROW);
+            all.most_bytes = most_bytes;
+            if excess == 0 && now.since(all.aged) < IDLE_LIFE / 5 {
                 return;
             }
-            let idle = all.memos.extract_if(|_, memo| now.since(memo.opened) > IDLE_LIFE).take(MOST_AT_ONCE);
-            let (count, bytes) = idle.fold((0, 0), |sum, (_, memo)| (sum.0 + 1, sum.1 + memo.resp.len() + OVERHEAD));
+            let must_go = |_: &_, memo: &mut Memo| {
+                let is_excess = excess > 0;
+                excess = excess.saturating_sub(memo.resp.len() + OVERHEAD);
+                is_excess || now.since(memo.opened) > IDLE_LIFE
+            };
+            let gone = all.memos.extract_if(must_go).take(MOST_AT_ONCE);
+            let (count, bytes) = gone.fold((0, 0), |sum, (_, memo)| (sum.0 + 1, sum.1 + memo.resp.len() + OVERHEAD));
             all.bytes -= bytes;
             if count < MOST_AT_ONCE {
                 all.aged = now;

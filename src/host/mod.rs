@@ -35,6 +35,7 @@ mod output;
 mod plain;
 mod plain_reply;
 mod raw_reply;
+mod room;
 mod selectors;
 mod server;
 mod streams;

@@ -70,7 +70,7 @@ fn tick() {
     let next = in_background(|node, keyspace| {
         let next = node.tick(keyspace);
         Tracked::expire(Tick::now());
-        Memos::age(Tick::now());
+        Memos::age(Tick::now(), node.settings().rules.memory.memo_bytes());
         next
     });
     set_timer(next.unwrap_or(TICK_AFTER_PANIC), tick);

@@ -10,12 +10,14 @@ use redis_module::raw::{self, RedisModuleCtx};
 use super::builtin::Missing;
 use super::string::Str;
 use super::{Keyspace, Waker, keyspace, module, set_timer, write_probe};
+use crate::base::Shares;
 use crate::base::{Problem, Tick};
 use crate::ports::{self, Purpose};
 
 /// Set once the append-only file is known to be complete.
 static HAS_WHOLE_AOF: Gil<()> = Gil::empty();
 static EVICTS_ANY_KEY: Gil<bool> = Gil::empty();
+static MAXMEMORY: Gil<Option<usize>> = Gil::empty();
 static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
 
 /// The module's detached context, which is never freed.
@@ -119,6 +121,18 @@ impl Server {
         unsafe { api!(RedisModule_GetUsedMemoryRatio()) }
     }
 
+    pub fn memory_shares(self) -> Shares {
+        if !self.has_memory_limit() {
+            return Shares::default();
+        }
+        let maxmemory = MAXMEMORY.with(|known| *known).unwrap_or_else(|| {
+            let maxmemory = Self::info(c"memory", c"maxmemory").parse().ok().filter(|&bytes| bytes > 0);
+            MAXMEMORY.replace(Some(maxmemory));
+            maxmemory
+        });
+        Shares::new(maxmemory, self.memory_used(), self.evicts_keys_that_expire())
+    }
+
     pub fn has_memory_limit(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY)
     }
@@ -148,6 +162,7 @@ impl Server {
 
     pub(super) fn forget_config() {
         EVICTS_ANY_KEY.replace(None);
+        MAXMEMORY.replace(None);
         // A replica starts its file anew when it resynchronises.
         if !Self::now().has_aof() || Self::now().is_replica() {
             HAS_WHOLE_AOF.replace(None);
@@ -194,6 +209,10 @@ impl ports::Server for Keyspace {
 
     fn memory_used(&self) -> f32 {
         self.server().memory_used()
+    }
+
+    fn memory_shares(&self) -> Shares {
+        self.server().memory_shares()
     }
 
     fn has_memory_limit(&self) -> bool {

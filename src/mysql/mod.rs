@@ -21,6 +21,7 @@ mod points;
 mod pool;
 mod queries;
 pub mod ranges;
+mod receiving;
 pub mod replication;
 pub mod results;
 pub mod rows;

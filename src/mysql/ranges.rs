@@ -1,7 +1,8 @@
 //! Reads a table in key order, a range at a time.
 
-use super::rows::{query, select};
+use super::rows::{Selected, query, select};
 use super::{Points, Session, is_table};
+use crate::base::Allowance;
 use crate::base::error::Result;
 use crate::schema::{Key, KeyColumn, KeyType, Row, TableDef, TextType, sql};
 
@@ -16,25 +17,28 @@ pub struct Range {
 
 pub const WHOLE_TABLE: &str = "TRUE";
 
-/// The first `limit` rows that meet `condition`, or `None` if the table no longer fits `def`.
+/// The first `limit` rows that meet `condition`, or as many as the allowance covers. `None` if the table no longer fits
+/// `def`.
 pub fn read(
     session: &mut Session,
     points: &Points,
     def: &TableDef,
     condition: &str,
     limit: usize,
+    allowance: &Allowance,
 ) -> Result<Option<Range>> {
     let numbers: Vec<String> =
         def.key.iter().filter_map(|column| Some(name(def, column) + to_number(&column.kind)?)).collect();
     let extra = if numbers.is_empty() { String::new() } else { format!(", CONCAT_WS(',', {})", numbers.join(", ")) };
     let order: Vec<String> = def.key.iter().map(|column| name(def, column)).collect();
     let sql = select(def, &extra, &format!("{condition} ORDER BY {} LIMIT {limit}", order.join(", ")));
-    let found = match query(session, points, def, &sql) {
+    let found = match query(session, points, def, &sql, allowance) {
         Err(error) if error.is_missing_or_denied() => None,
         found => found?,
     };
-    Ok(found.map(|found| {
-        let rest = found.get(limit - 1).map(|(row, numbers)| after(def, row, numbers));
+    Ok(found.map(|Selected { rows: found, is_cut }| {
+        let rest =
+            found.last().filter(|_| is_cut || found.len() == limit).map(|(row, numbers)| after(def, row, numbers));
         // A row whose id no client could send, such as an invalid date, is left out.
         let keyed = found.into_iter().filter(|(row, _)| !has_lossy_key(def, row)).filter_map(|(row, numbers)| {
             let id = values(def, &row, &numbers)

@@ -5,6 +5,8 @@ use mysql::{ResultSet, Text, Value};
 
 use super::interests::{self, Arguments, Ending};
 use super::{Points, Session};
+use crate::base::Allowance;
+use crate::base::buffers::receiving;
 use crate::base::error::{Code, Result};
 use crate::schema::{Column, JsonForm, QueryDef, Row, result_set};
 
@@ -17,24 +19,32 @@ pub fn fetch(
     key: &[u8],
     most_bytes: usize,
     wants_row_keys: bool,
+    allowance: &Allowance,
 ) -> Result<Row> {
     let arguments = Arguments::new(query, key);
     if query.calls_stored_function {
         session.run("SET SESSION TRANSACTION READ ONLY")?;
     }
     let select = query.template.render(|index| arguments.literal(index));
-    let outcome = session.select_as_application(&select, |result| read(result, query, most_bytes));
+    let outcome =
+        receiving(|| session.select_as_application(&select, |result| read(result, query, most_bytes, allowance)));
     if query.calls_stored_function {
         session.run("SET SESSION TRANSACTION READ WRITE")?;
     }
-    let (mut row, ending) = outcome?;
+    let (builder, ending) = outcome?;
+    let mut row = builder.finish();
     if !query.is_timed {
         row.interests = interests::find(session, points, query, &arguments, ending, wants_row_keys)?.into();
     }
     Ok(row)
 }
 
-fn read(result: ResultSet<Text>, query: &QueryDef, most_bytes: usize) -> Result<(Row, Ending)> {
+fn read(
+    result: ResultSet<Text>,
+    query: &QueryDef,
+    most_bytes: usize,
+    allowance: &Allowance,
+) -> Result<(result_set::Builder, Ending)> {
     // The column that orders a page comes last, and is not part of the result.
     let has_order = query.page.as_ref().is_some_and(|page| page.order.is_some());
     let count = result.columns().as_ref().len().saturating_sub(has_order.into());
@@ -59,8 +69,9 @@ fn read(result: ResultSet<Text>, query: &QueryDef, most_bytes: usize) -> Result<
             let problem = format!("the result is larger than mycache.max-result-bytes ({most_bytes}); add a LIMIT");
             return Err(Code::Err.because(problem));
         }
+        allowance.grow_to(builder.size());
     }
-    Ok((builder.finish(), ending))
+    Ok((builder, ending))
 }
 
 fn json_form(column: &mysql::Column) -> JsonForm {

@@ -4,23 +4,30 @@
 
 use std::borrow::Cow;
 
-use crate::base::HashMap;
 use crate::base::error::{Code, Error, Result};
+use crate::base::{Allowance, HashMap};
 use crate::schema::{Key, KeyType, Row, TableDef, key, sql};
-use mysql::Value;
 use mysql::prelude::Queryable;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::receiving::Incoming;
 use super::{Points, Session, foreign_keys, lineage};
 
 const SUBQUERY_HAS_SEVERAL_ROWS: u16 = 1242;
 
-/// For each key asked for: the row under its own key, no row, or why that one id failed.
+/// For each key asked for: the row under its own key, no row, or why that one id failed. That is `Error::unread`
+/// for the ids that the allowance did not reach.
 pub type Found = Vec<Result<Option<(Key, Row)>>>;
 
 /// The rows for `keys`, or `None` if the table no longer fits `def`.
-pub fn fetch(session: &mut Session, points: &Points, def: &TableDef, keys: &[Key]) -> Result<Option<Found>> {
-    match fetch_together(session, points, def, keys) {
+pub fn fetch(
+    session: &mut Session,
+    points: &Points,
+    def: &TableDef,
+    keys: &[Key],
+    allowance: &Allowance,
+) -> Result<Option<Found>> {
+    match fetch_together(session, points, def, keys, allowance) {
         Err(error) if error.is_missing_or_denied() => Ok(None),
         Err(error) if is_about_a_value(&error) => {
             if keys.len() == 1 {
@@ -28,7 +35,8 @@ pub fn fetch(session: &mut Session, points: &Points, def: &TableDef, keys: &[Key
                 return Ok(Some(vec![Err(refusal)]));
             }
             let (left, right) = keys.split_at(keys.len() / 2);
-            let halves = fetch(session, points, def, left)?.zip(fetch(session, points, def, right)?);
+            let halves =
+                fetch(session, points, def, left, allowance)?.zip(fetch(session, points, def, right, allowance)?);
             Ok(halves.map(|(left, right)| left.into_iter().chain(right).collect()))
         }
         outcome => outcome,
@@ -41,12 +49,19 @@ fn is_about_a_value(error: &Error) -> bool {
     matches!(error.number, Some(1267 | 1270 | 1271 | 1292 | 1366 | 1525 | 3854 | 3988))
 }
 
-fn fetch_together(session: &mut Session, points: &Points, def: &TableDef, keys: &[Key]) -> Result<Option<Found>> {
+fn fetch_together(
+    session: &mut Session,
+    points: &Points,
+    def: &TableDef,
+    keys: &[Key],
+    allowance: &Allowance,
+) -> Result<Option<Found>> {
     let mut found: Found = vec![Ok(None); keys.len()];
     let mut unmatched: HashMap<&[u8], usize> = keys.iter().enumerate().map(|(index, key)| (&key[..], index)).collect();
     // MySQL prints a FLOAT rounded, so such a row's key cannot be read from the row.
     if !def.key.iter().any(|column| column.kind == KeyType::Float) {
-        let Some(rows) = query(session, points, def, &select(def, "", &any_of(def, keys)))? else { return Ok(None) };
+        let sql = select(def, "", &any_of(def, keys));
+        let Some(Selected { rows, is_cut }) = query(session, points, def, &sql, allowance)? else { return Ok(None) };
         let may_have_other_spellings = def.is_collated() && !rows.is_empty();
         for (row, _) in rows {
             let own = own_key(def, &row, &keys[0])?;
@@ -54,6 +69,9 @@ fn fetch_together(session: &mut Session, points: &Points, def: &TableDef, keys: 
             if let Some(index) = unmatched.remove(&asked[..]) {
                 found[index] = Ok(Some((own, row)));
             }
+        }
+        if is_cut {
+            unmatched.drain().for_each(|(_, index)| found[index] = Err(Error::unread()));
         }
         if unmatched.is_empty() || !may_have_other_spellings {
             return Ok(Some(found));
@@ -63,12 +81,20 @@ fn fetch_together(session: &mut Session, points: &Points, def: &TableDef, keys: 
     let unmatched: Vec<usize> = unmatched.into_values().collect();
     let conditions: Vec<String> = unmatched.iter().map(|&index| equals(def, &keys[index])).collect();
     let marks = format!(", CONCAT({})", conditions.join(", "));
-    let Some(rows) = query(session, points, def, &select(def, &marks, &conditions.join(" OR ")))? else {
-        return Ok(None);
-    };
+    let sql = select(def, &marks, &conditions.join(" OR "));
+    let Some(Selected { rows, is_cut }) = query(session, points, def, &sql, allowance)? else { return Ok(None) };
+    if is_cut {
+        unmatched.iter().for_each(|&index| found[index] = Err(Error::unread()));
+    }
     for (row, marks) in rows {
-        for (&index, _) in unmatched.iter().zip(marks).filter(|(_, mark)| *mark == b'1') {
-            found[index] = Ok(Some((own_key(def, &row, &keys[index])?, row.clone())));
+        let askers = unmatched.iter().zip(marks).filter(|(_, mark)| *mark == b'1');
+        for (nth, (&index, _)) in askers.enumerate() {
+            // Each further spelling gets a copy of its own.
+            found[index] = if nth == 0 || allowance.admit_row(Row::footprint(def.columns.len(), row.size())) {
+                Ok(Some((own_key(def, &row, &keys[index])?, row.clone())))
+            } else {
+                Err(Error::unread())
+            };
         }
     }
     Ok(Some(found))
@@ -113,13 +139,20 @@ fn digest(columns: &[mysql::Column]) -> u64 {
 /// A row, with the value of the extra column that the query may have added.
 type MarkedRow = (Row, Vec<u8>);
 
+pub(super) struct Selected {
+    pub rows: Vec<MarkedRow>,
+    /// Whether more rows followed, which the allowance did not cover.
+    pub is_cut: bool,
+}
+
 pub(super) fn query(
     session: &mut Session,
     points: &Points,
     def: &TableDef,
     sql: &str,
-) -> Result<Option<Vec<MarkedRow>>> {
-    match query_with_notes(session, points, def, sql) {
+    allowance: &Allowance,
+) -> Result<Option<Selected>> {
+    match query_with_notes(session, points, def, sql, allowance) {
         // An ancestor's key is no longer unique.
         Err(error) if error.number == Some(SUBQUERY_HAS_SEVERAL_ROWS) => Ok(None),
         outcome => outcome,
@@ -131,35 +164,34 @@ fn query_with_notes(
     points: &Points,
     def: &TableDef,
     sql: &str,
-) -> Result<Option<Vec<MarkedRow>>> {
-    let (takes_notes, mut listings) = (!def.lineage.hops.is_empty(), Vec::new());
-    let result = session.conn.query_iter(sql)?;
-    {
-        let columns = result.columns();
-        let own = columns.as_ref().iter().take_while(|column| !column.table_ref().is_empty()).count();
-        if own != def.columns.len() || digest(&columns.as_ref()[..own]) != def.shape {
-            return Ok(None);
-        }
+    allowance: &Allowance,
+) -> Result<Option<Selected>> {
+    let (takes_notes, mut listings, mut rows) = (!def.lineage.hops.is_empty(), Vec::new(), Vec::new());
+    let mut incoming = Incoming::start(session, sql, allowance)?;
+    let fits = incoming.with_columns(|columns| {
+        let own = columns.iter().take_while(|column| !column.table_ref().is_empty()).count();
+        own == def.columns.len() && digest(&columns[..own]) == def.shape
+    });
+    if !fits {
+        return incoming.finish().map(|_| None);
     }
-    let rows = result.map(|values| {
-        let values = values?.unwrap_raw();
-        let bytes = |index| if let Some(Some(Value::Bytes(bytes))) = values.get(index) { Some(bytes) } else { None };
-        let columns = 0..def.columns.len();
-        let mut row = Row::new(columns.end, columns.clone().filter_map(bytes).map(Vec::len).sum());
-        columns.for_each(|index| bytes(index).into_iter().for_each(|value| row.set(index, value)));
-        let mut extras = (def.columns.len()..).map(|index| bytes(index).cloned().unwrap_or_default());
+    while let Some(values) = incoming.next_row()? {
+        let present = (0..def.columns.len()).filter_map(|index| Some((index, values.get(index)?)));
+        let mut row = Row::new(def.columns.len(), present.clone().map(|(_, value)| value.len()).sum());
+        present.for_each(|(index, value)| row.set(index, value));
+        let mut extras = (def.columns.len()..).map(|index| values.get(index).unwrap_or_default().to_vec());
         if takes_notes {
             listings.extend(extras.next());
         }
-        Ok((row, extras.next().unwrap_or_default()))
-    });
-    let mut rows: Vec<MarkedRow> = rows.collect::<Result<_>>()?;
+        rows.push((row, extras.next().unwrap_or_default()));
+    }
+    let is_cut = incoming.finish()?;
     if takes_notes {
         for ((row, _), notes) in rows.iter_mut().zip(lineage::notes(session, points, def, &listings)?) {
             row.notes = notes;
         }
     }
-    Ok(Some(rows))
+    Ok(Some(Selected { rows, is_cut }))
 }
 
 pub(super) fn select(def: &TableDef, extra: &str, condition: &str) -> String {

@@ -3,6 +3,7 @@
 use std::any::Any;
 
 use super::Reply;
+use crate::base::Shares;
 use crate::base::{Problem, Tick};
 use crate::cache::{Stamp, Store};
 use crate::schema::{Definition, Row, Slots, TableDef};
@@ -54,6 +55,8 @@ pub trait Server {
 
     /// The share of `maxmemory` in use, or 0 if there is no limit.
     fn memory_used(&self) -> f32;
+
+    fn memory_shares(&self) -> Shares;
 
     fn has_memory_limit(&self) -> bool;
 

@@ -107,6 +107,7 @@ impl Node {
 
     /// Does the background work that is due.
     pub fn wake(&mut self, redis: &mut dyn Redis) {
+        self.follow_maxmemory(redis);
         self.start_if_due(redis);
         if self.role == Role::Starting {
             pump::finish_starting(&mut self.turn(redis));
@@ -187,6 +188,13 @@ impl Node {
     fn emit(&mut self, redis: &mut dyn Redis, event: Event) {
         self.events.push_back(event);
         self.turn(redis).deliver_events();
+    }
+
+    fn follow_maxmemory(&mut self, redis: &dyn Redis) {
+        let shares = redis.memory_shares();
+        if std::mem::replace(&mut self.settings.rules.memory, shares) != shares {
+            self.source.cache.set_memory(shares);
+        }
     }
 
     fn start_if_due(&mut self, redis: &mut dyn Redis) {

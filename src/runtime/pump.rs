@@ -68,9 +68,9 @@ fn finish_next_job(turn: &mut Turn) -> bool {
     let Some(mut finished) = finished else { return false };
     if let Some(call) = finished.call() {
         turn.cx.calls.retry_with_job(call, finished);
-    } else if let Some((FetchBatch { batch, .. }, fetched)) = finished.take() {
+    } else if let Some((FetchBatch { batch, allowance, .. }, fetched)) = finished.take() {
         // The next batch goes out first, so that MySQL reads it while this one is stored.
-        turn.cx.cache.end_query(&batch);
+        turn.cx.cache.end_query(&batch, allowance.usage());
         dispatch(turn);
         misses::finish_batch(&mut turn.cx, &turn.node.write_behind, &batch, fetched);
     } else if let Some((job, outcome)) = finished.take() {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Interest, Notes};
+use super::{Interest, Key, Notes};
 
 #[derive(Clone, Debug, Default)]
 pub struct Row {
@@ -32,6 +32,11 @@ impl Row {
     /// The columns in which two rows of one table differ.
     pub fn differences(&self, other: &Self) -> impl Iterator<Item = usize> {
         (0..self.values.len()).filter(|&column| self.get(column) != other.get(column))
+    }
+
+    /// About the memory that a row with these `bytes` of values takes, with its key.
+    pub fn footprint(columns: usize, bytes: usize) -> usize {
+        size_of::<(Key, Self)>() + columns * size_of::<Option<Range<usize>>>() + bytes
     }
 
     /// The total length of the values.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::{Alarm, Calls, Event, Feed, Health, Scheduler, Tables, Topology};
-use crate::base::{Clock, Tick};
+use crate::base::{Allowance, Clock, Tick};
 use crate::cache::Cache;
 use crate::config::catalog::Catalog;
 use crate::config::{Rules, Settings};
@@ -68,6 +68,11 @@ impl<'a> Context<'a> {
     pub fn submit(&mut self, job: impl Job) {
         let (tables, rules, now) = (job.tables(), self.rules(), self.clock.event());
         self.scheduler.submit(Task::new(job), tables, rules, now);
+    }
+
+    /// The memory for a job that reads rows. It must be kept for as long as they are.
+    pub fn allowance(&self) -> Allowance {
+        self.scheduler.bytes().allowance(self.rules())
     }
 
     pub fn wake_at(&mut self, due: Tick) {

@@ -61,6 +61,7 @@ impl Health {
     }
 
     pub(super) fn record_job(&mut self, error: Option<&Error>) {
+        let error = error.filter(|error| !error.is_unread());
         // A server that reports a timeout itself is up, and only one table may be locked.
         let outage =
             error.filter(|error| error.code == Code::MysqlDown || (error.is_outage() && error.number.is_none()));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::call::FetchedRow;
 use super::reads::{Overlay, Read};
 use super::{Context, TURN, View, calls};
+use crate::base::Allowance;
 use crate::base::Tick;
 use crate::base::error::Result;
 use crate::cache::{Answer, Batch, Cache, Fetched, Ticket};
@@ -17,6 +18,7 @@ use crate::schema::TableTag;
 
 pub struct FetchBatch {
     pub batch: Batch,
+    pub allowance: Allowance,
     blueprint: Arc<Blueprint>,
     most_result_bytes: usize,
 }
@@ -34,6 +36,7 @@ impl Job for FetchBatch {
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Fetched> {
         let Batch { def, keys, .. } = &self.batch;
+        self.allowance.reset();
         if self.batch.wants_fresh {
             link.connector.confirm_if_demoted(session)?;
         }
@@ -49,7 +52,7 @@ impl Job for FetchBatch {
         match def {
             Definition::Table(table) => {
                 let free = locks::free_keys(session, table, &self.batch.to_lock)?;
-                let found = rows::fetch(session, link.connector.points(), table, keys)?;
+                let found = rows::fetch(session, link.connector.points(), table, keys, &self.allowance)?;
                 Ok(found.map_or(Fetched::Outdated, |found| Fetched::Rows { found, visible, free }))
             }
             Definition::Query(query) => {
@@ -64,6 +67,7 @@ impl Job for FetchBatch {
                             key,
                             self.most_result_bytes,
                             self.batch.wants_row_keys,
+                            &self.allowance,
                         )?,
                     ))));
                 }
@@ -94,7 +98,12 @@ pub fn start_batch(cx: &mut Context) -> bool {
     let is_admitted = |def: &Definition| scheduler.admits(subject_of(def), queried_tables(def), rules, now);
     let Some(batch) = cx.cache.next_batch(is_admitted) else { return false };
     let Ok(blueprint) = cx.tables.blueprint().cloned() else { return false };
-    cx.submit(FetchBatch { batch, blueprint, most_result_bytes: cx.rules().max_result_bytes });
+    cx.submit(FetchBatch {
+        batch,
+        allowance: cx.allowance(),
+        blueprint,
+        most_result_bytes: cx.rules().max_result_bytes,
+    });
     true
 }
 
@@ -135,7 +144,12 @@ fn answer(cx: &mut Context, overlay: &impl Overlay, ticket: Ticket, found: Answe
         }
     }
     let Some((read, _)) = cx.calls.get_mut(ticket.call).and_then(|call| call.read()) else { return Ok(()) };
-    read.fill(ticket.index, reply)?;
+    if let Err(refusal) = read.fill(ticket.index, reply, cx.redis) {
+        for (index, key) in read.missing_keys() {
+            cx.cache.withdraw(read.request().target.id, key, Ticket { index, ..ticket });
+        }
+        return Err(refusal);
+    }
     if let Some(reply) = read.take_reply() {
         cx.calls.finish(ticket.call, reply);
     }

@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
+use super::scheduler::Gathering;
 use super::tables::{Loaded, TableRef};
 use super::{Call, Context, NoReply, Outcome, View};
 use crate::base::Tick;
-use crate::base::error::{Code, Result};
+use crate::base::error::Result;
 use crate::cache::{Found, Tolerance};
+use crate::ports::Redis;
 use crate::ports::{Access, Entry, Need, Permission, Protocol, Reply};
 use crate::schema::{Definition, Key, Row, TableDef};
-
-const MOST_REPLY_BYTES: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -56,7 +56,8 @@ pub struct Read {
     request: Request,
     items: Vec<Item>,
     missing: usize,
-    bytes: usize,
+    /// Set if it is for many rows.
+    gathering: Option<Gathering>,
 }
 
 enum Item {
@@ -65,8 +66,9 @@ enum Item {
 }
 
 impl Read {
-    fn new(request: Request) -> Self {
-        Self { request, items: Vec::new(), missing: 0, bytes: 0 }
+    fn new(cx: &Context, request: Request) -> Self {
+        let gathering = (request.quantity == Quantity::Many).then(|| cx.scheduler.bytes().gathering());
+        Self { request, items: Vec::new(), missing: 0, gathering }
     }
 
     pub(super) fn request(&self) -> &Request {
@@ -86,17 +88,15 @@ impl Read {
         (0..self.items.len()).filter_map(|index| Some((index, self.missing_key(index)?)))
     }
 
-    pub(super) fn fill(&mut self, index: usize, reply: Reply) -> Result<()> {
-        self.items[index] = self.admit(reply)?;
+    pub(super) fn fill(&mut self, index: usize, reply: Reply, redis: &dyn Redis) -> Result<()> {
+        self.items[index] = self.admit(reply, redis)?;
         self.missing -= 1;
         Ok(())
     }
 
-    fn admit(&mut self, reply: Reply) -> Result<Item> {
-        self.bytes += reply.row_size();
-        if self.bytes > MOST_REPLY_BYTES && self.request.quantity == Quantity::Many {
-            let most = MOST_REPLY_BYTES >> 20;
-            return Err(Code::Err.because(format!("the rows add up to over {most} MiB; ask for fewer at a time")));
+    fn admit(&mut self, reply: Reply, redis: &dyn Redis) -> Result<Item> {
+        if let Some(gathering) = &mut self.gathering {
+            gathering.add(reply.row_size(), redis)?;
         }
         Ok(Item::Ready(reply))
     }
@@ -134,7 +134,7 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
         tolerance: Tolerance::Bound,
         now: if call.has_waited() { cx.now() } else { call.arrived },
     };
-    let mut read = Read::new(request);
+    let mut read = Read::new(cx, request);
     for key in keys {
         let request = &read.request;
         let queued = match request.target.as_table() {
@@ -148,7 +148,7 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
         match reply {
             Some(reply) if request.quantity == Quantity::One => return Ok(reply),
             Some(reply) => {
-                let item = read.admit(reply)?;
+                let item = read.admit(reply, cx.redis)?;
                 read.items.push(item);
             }
             None => read.push_missing(key.clone()),
@@ -159,12 +159,10 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
 
 /// Has the call run again with the row; see `Call::fetched`.
 pub fn fetch_for_write(cx: &Context, table: &Loaded, key: Key) -> NoReply {
-    let mut read = Read::new(Request {
-        target: table.clone().into(),
-        view: View::ForWrite,
-        quantity: Quantity::One,
-        wants_fresh: false,
-    });
+    let mut read = Read::new(
+        cx,
+        Request { target: table.clone().into(), view: View::ForWrite, quantity: Quantity::One, wants_fresh: false },
+    );
     read.push_missing(key);
     read.wait(cx)
 }
@@ -177,7 +175,7 @@ pub(super) fn stale_reply(cx: &mut Context, read: &mut Read, access: &dyn Access
     let reader = Reader { access, protocol: None, tolerance: Tolerance::Outage, now: cx.now() };
     for (index, key) in read.missing_keys().map(|(index, key)| (index, key.clone())).collect::<Vec<_>>() {
         let reply = look_up(cx, &read.request, &reader, &key).ok()??;
-        read.fill(index, reply).ok()?;
+        read.fill(index, reply, cx.redis).ok()?;
     }
     read.take_reply()
 }

@@ -10,7 +10,7 @@ use super::family;
 use super::follower::bookmark;
 use super::tables::{self, ROWS, RowId, Table, number};
 use crate::base::Tick;
-use crate::base::error::{Code, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::cache::{Fetched, Proof};
 use crate::features::hooks::{ListWriters, ProbeHooks, Verdict};
 use crate::features::manifest::FindLogEnd;
@@ -105,7 +105,7 @@ impl Statement<'_> {
         } else if let Some(job) = task.job() {
             done(find_spellings(job))
         } else if let Some(FetchToCompare { table, keys, .. }) = task.job() {
-            done(self.fetch(&table.def, keys)?)
+            done(self.fetch_some(&table.def, keys)?)
         } else if task.job::<ListWriters>().is_some() {
             done(Some(self.database.unfinished().map(|own| own.id).collect::<Vec<u64>>()))
         } else if task.job::<FindLogEnd>().is_some() {
@@ -171,6 +171,15 @@ impl Statement<'_> {
         (!self.database.is_table_locked(table)).then(|| fits.then(|| keys.iter().map(|key| Ok(row(key))).collect()))
     }
 
+    /// Like `fetch`, but at times the allowance covers only the first row.
+    fn fetch_some(&self, def: &TableDef, keys: &[Key]) -> Option<Option<rows::Found>> {
+        let mut found = self.fetch(def, keys)?;
+        if let Some(found) = found.as_mut().filter(|_| self.database.log.len().is_multiple_of(3)) {
+            found[1..].fill(Err(Error::unread()));
+        }
+        Some(found)
+    }
+
     fn fetch_batch(&mut self, FetchBatch { batch, .. }: &FetchBatch) -> Step {
         if batch.wants_fresh && self.progress.statements == 1 {
             self.confirm_if_demoted();
@@ -178,7 +187,7 @@ impl Statement<'_> {
         let found = match &batch.def {
             Definition::Table(def) => {
                 self.prove(batch.wants_watermark, batch.to_lock.iter().map(|key| (&**def, key)))?;
-                self.fetch(def, &batch.keys)?
+                self.fetch_some(def, &batch.keys)?
             }
             Definition::Query(query) => {
                 self.prove(batch.wants_watermark, std::iter::empty())?;
@@ -239,7 +248,7 @@ impl Statement<'_> {
         let reads = || job.tables.iter().filter_map(|table| Some((&*table.def, table.read.as_ref()?)));
         let to_lock = reads().flat_map(|(def, read)| read.to_lock.iter().map(move |key| (def, key)));
         self.prove(reads().any(|(_, read)| read.wants_watermark), to_lock)?;
-        let rows = job.tables.iter().map(|table| self.fetch(&table.def, &table.keys)).collect::<Option<_>>()?;
+        let rows = job.tables.iter().map(|table| self.fetch_some(&table.def, &table.keys)).collect::<Option<_>>()?;
         let asked = self.database.checkpoints.iter().filter(|(lane, _)| job.lanes.contains(lane));
         let checkpoints =
             asked.map(|(&lane, &applied)| (lane, Checkpoint { applied, ..Checkpoint::default() })).collect();

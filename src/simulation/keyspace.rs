@@ -6,6 +6,7 @@ use std::ops::Bound;
 use std::rc::Rc;
 use std::time::Duration;
 
+use crate::base::Shares;
 use crate::base::{Problem, Tick};
 use crate::cache::{Removal, Stamp, Store};
 use crate::ports::{
@@ -106,6 +107,10 @@ impl Server for Keyspace {
 
     fn memory_used(&self) -> f32 {
         if self.is_full { 1.0 } else { 0.0 }
+    }
+
+    fn memory_shares(&self) -> Shares {
+        Shares::new(Some(64 << 20), self.memory_used(), false)
     }
 
     fn has_memory_limit(&self) -> bool {

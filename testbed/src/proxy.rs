@@ -34,6 +34,8 @@ struct State {
     held_replies: usize,
     accepted: usize,
     delay: Duration,
+    /// For the replies on each connection.
+    bytes_per_second: Option<u32>,
     links: Vec<Arc<Link>>,
 }
 
@@ -76,6 +78,11 @@ impl Proxy {
     /// Holds up each request for this long.
     pub fn delay(&self, delay: Duration) {
         self.shared.state.lock().delay = delay;
+    }
+
+    /// Slows down the replies on each connection.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        self.shared.state.lock().bytes_per_second = Some(bytes_per_second);
     }
 
     /// Holds the reply to the next request that contains `text`, until `release`.
@@ -190,7 +197,8 @@ impl Shared {
                 let is_trapped = state.trap.take_if(|trap| bytes.windows(trap.len()).any(|window| window == trap));
                 link.is_held.fetch_or(is_trapped.is_some(), Ordering::SeqCst);
             }
-            let delay = if is_request { state.delay } else { Duration::ZERO };
+            let transfer = state.bytes_per_second.map(|rate| Duration::from_secs(length as u64) / rate);
+            let delay = if is_request { state.delay } else { transfer.unwrap_or_default() };
             drop(state);
             std::thread::sleep(delay);
             if (&link.sockets[1 - from]).write_all(bytes).is_err() {

@@ -88,7 +88,6 @@ fn a_batch_of_unexpectedly_large_rows_is_stored_a_little_at_a_time() {
         &(Rig::rows_up_to(40) + "; ALTER TABLE t ADD body LONGBLOB; UPDATE t SET body = REPEAT('x', 500000)"),
     );
     rig.client.run(&mget(1..41));
-    assert_eq!(rig.client.entries(), 9);
-    rig.client.run(&mget(1..41));
-    assert_eq!(rig.client.entries(), 40);
+    // No read brings more than 2 MiB.
+    assert!(rig.client.entries() == 40 && rig.client.stat("queries") >= 10);
 }

@@ -26,6 +26,8 @@ mod ids;
 mod limits;
 mod live_changes;
 mod losses;
+mod memory;
+mod mirrors;
 mod no_feed;
 mod outages;
 mod plugin;

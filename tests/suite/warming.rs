@@ -9,7 +9,7 @@ use crate::hooks::hooked;
 use crate::samples;
 
 #[track_caller]
-fn wait_for_state(rig: &mut Rig, table: &str, state: &str) {
+pub fn wait_for_state(rig: &mut Rig, table: &str, state: &str) {
     wait_until(&format!("{table}'s warm-up is {state}"), || rig.client.status(table)["warm_state"].starts_with(state));
 }
 

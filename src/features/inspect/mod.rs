@@ -1,5 +1,6 @@
 //! INSPECT: says whether a row is cached, why not, and how it differs from MySQL.
 
+use crate::base::Allowance;
 use crate::base::error::{Error, Result};
 use crate::cache::{Coverage, Reason, Table};
 use crate::mysql::{Session, rows};
@@ -13,6 +14,7 @@ use crate::services::{Call, Context, NoReply, Outcome};
 struct FetchRow {
     table: Loaded,
     key: Key,
+    allowance: Allowance,
 }
 
 impl Job for FetchRow {
@@ -23,7 +25,8 @@ impl Job for FetchRow {
     }
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Self::Output> {
-        rows::fetch(session, link.connector.points(), &self.table.def, std::slice::from_ref(&self.key))
+        self.allowance.reset();
+        rows::fetch(session, link.connector.points(), &self.table.def, std::slice::from_ref(&self.key), &self.allowance)
     }
 }
 
@@ -33,7 +36,7 @@ type Actual<'a> = Result<Option<&'a Row>>;
 pub fn run(cx: &mut Context, overlay: &impl Overlay, call: &Call, table: &Loaded, asked: Key) -> Outcome {
     call.authorize(&asked, Permission::Read)?;
     let Some((_, outcome)) = call.finished::<FetchRow>().filter(|(job, _)| job.table.id == table.id) else {
-        return Err(NoReply::job(FetchRow { table: table.clone(), key: asked }));
+        return Err(NoReply::job(FetchRow { table: table.clone(), key: asked, allowance: cx.allowance() }));
     };
     let (key, actual) = match outcome.map(|found| found.as_ref().map(|found| &found[0])) {
         Ok(Some(Ok(Some((own, row))))) => (own, Ok(Some(row))),

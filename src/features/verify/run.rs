@@ -6,8 +6,10 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use crate::base::Allowance;
 use crate::base::Tick;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::cache::BatchSize;
 use crate::cache::{Count, Coverage, Reason, Stamp};
 use crate::mysql::{Session, rows};
 use crate::ports::{CallId, Cursor, Job, Link, Reply};
@@ -30,6 +32,7 @@ pub struct Run {
     cursor: Cursor,
     found: Vec<(TableId, Key)>,
     is_reading: bool,
+    size: BatchSize,
     /// In the order of their comparison.
     suspects: VecDeque<Suspect>,
     checked: u64,
@@ -49,13 +52,15 @@ pub struct FetchToCompare {
     pub keys: Vec<Key>,
     pub(super) call: Option<CallId>,
     sent: Tick,
+    allowance: Allowance,
 }
 
 impl Job for FetchToCompare {
     type Output = Option<rows::Found>;
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Self::Output> {
-        rows::fetch(session, link.connector.points(), &self.table.def, &self.keys)
+        self.allowance.reset();
+        rows::fetch(session, link.connector.points(), &self.table.def, &self.keys, &self.allowance)
     }
 }
 
@@ -123,26 +128,38 @@ impl Run {
 
     fn fetch(&mut self, cx: &mut Context) {
         let Some(&(id, _)) = self.found.last() else { return };
-        let size = cx.cache.table(id).map_or(usize::MAX, |table| table.batch_size());
+        let size = if cx.cache.table(id).is_some() { self.size.rows() } else { usize::MAX };
         let keys = std::iter::from_fn(|| self.found.pop_if(|own| own.0 == id)).take(size).map(|own| own.1).collect();
         if let Some(table) = tables::by_id(cx, id) {
             self.is_reading = true;
-            cx.submit(FetchToCompare { table, keys, call: self.call, sent: cx.clock.event() });
+            cx.submit(FetchToCompare {
+                table,
+                keys,
+                call: self.call,
+                sent: cx.clock.event(),
+                allowance: cx.allowance(),
+            });
         }
     }
 
     pub fn compare(&mut self, cx: &mut Context, job: &FetchToCompare, found: Result<Option<rows::Found>>) {
         let (table, compared) = (job.table.id, cx.clock.event());
         self.is_reading = false;
+        self.size.note_read(job.keys.len(), compared.since(job.sent), job.allowance.usage(), cx.rules());
         let found = match (found, self.call) {
             (Ok(Some(found)), _) => found,
             // DDL has outdated them all, and no feed may be about to report it.
             (Ok(None), _) => return cx.cache.forget(table, Reason::Ddl),
+            (Err(error), _) if error.is_unread() => vec![Err(error); job.keys.len()],
             (Err(error), Some(call)) => return cx.calls.finish(call, Reply::Error(error)),
             (Err(_), None) => return,
         };
         let (mut checked, earlier_suspects) = (0, self.suspects.len());
         for (key, actual) in job.keys.iter().zip(found) {
+            if actual.as_ref().is_err_and(Error::is_unread) {
+                self.found.push((table, key.clone()));
+                continue;
+            }
             let is_older = |stamp| cx.cache.read_at(table, key, stamp).is_some_and(|read| read < job.sent);
             let entry = cx.redis.peek(&job.table.def, key).filter(|(stamp, _)| is_older(*stamp));
             let (Some((stamp, row)), Ok(actual)) = (entry, actual) else { continue };

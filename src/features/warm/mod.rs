@@ -1,5 +1,8 @@
-//! Warm-ups: loading a table range by range, one query at a time, while no miss is waiting.
+//! Warm-ups: loading a table range by range, while no miss is waiting.
+//!
+//! One range is read at a time, unless that is slow in coming: then other tables go on beside it.
 
+mod mirrors;
 mod progress;
 
 use std::collections::VecDeque;
@@ -8,28 +11,31 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use self::mirrors::{IncompleteMirrors, is_mirror};
 pub use self::progress::Pace;
 use self::progress::{Stage, WarmUp};
-use crate::base::Tick;
-use crate::base::error::{Code, Result, shown};
+use crate::base::error::{Code, Error, Result, shown};
+use crate::base::{Allowance, Problem, Tick};
 use crate::cache::{Coverage, RangeRead, Reason};
 use crate::config::catalog::Entry;
 use crate::mysql::Session;
 use crate::mysql::ranges::{self, Range};
-use crate::ports::{Finished, Job, Link, Reply};
+use crate::ports::{Finished, Job, Link, Reply, Subject};
 use crate::schema::{Key, Mark, Name, Row, TableDef, TableId, TableName};
 use crate::services::tables::{self, LOAD_PACE, Loaded};
 use crate::services::{Context, Event, Feature, Fields, Urgency};
 
 /// A range is stored in this many turns of the event loop, so that no client waits long behind it.
 const TURNS_PER_RANGE: usize = 6;
-/// A warm-up waits while this many of its table's rows are to be read again.
-const MOST_RELOADS: usize = 10_000;
+/// A range that has been out for this long no longer keeps other tables waiting.
+const SLOW_RANGE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Warming {
     warm_ups: IndexMap<TableName, WarmUp>,
-    is_reading: bool,
+    incomplete: IncompleteMirrors,
+    /// The tables that have a range out, and since when.
+    reading: Vec<(TableName, Tick)>,
     /// The range that is being stored, and perhaps the next one.
     unstored: VecDeque<Unstored>,
 }
@@ -39,6 +45,7 @@ struct Unstored {
     rows: Vec<(Key, Row)>,
     stored: usize,
     visible: Mark,
+    _allowance: Allowance,
 }
 
 pub struct ReadRange {
@@ -49,6 +56,8 @@ pub struct ReadRange {
     wants_total: bool,
     /// When the pass that sent it began.
     pass: Tick,
+    sent: Tick,
+    allowance: Allowance,
 }
 
 pub struct FoundRange {
@@ -61,13 +70,43 @@ impl Job for ReadRange {
     /// `None` if the table no longer fits its definition.
     type Output = Option<FoundRange>;
 
+    fn subject(&self) -> Subject {
+        subject_of(&self.def)
+    }
+
     fn run(&self, session: &mut Session, link: &Link) -> Result<Self::Output> {
+        self.allowance.reset();
         let visible = link.watermark(session, self.read.wants_watermark)?;
-        let Some(range) = ranges::read(session, link.connector.points(), &self.def, &self.condition, self.rows)? else {
+        let points = link.connector.points();
+        let Some(range) = ranges::read(session, points, &self.def, &self.condition, self.rows, &self.allowance)? else {
             return Ok(None);
         };
         let total = self.wants_total.then(|| ranges::count(session, &self.def)).transpose()?;
         Ok(Some(FoundRange { range, total, visible }))
+    }
+}
+
+fn subject_of(def: &TableDef) -> Subject {
+    Subject::of::<ReadRange>(&def.stem)
+}
+
+/// Whether the same read may well succeed later. A deadlock or a changed definition comes from DDL that ran beside it.
+fn is_passing(error: &Error) -> bool {
+    error.is_outage() || matches!(error.number, Some(1213 | 1412))
+}
+
+/// The state for STATUS.
+fn describe(cx: &Context, name: &TableName, warm_up: &WarmUp) -> String {
+    let coverage = tables::id_of(cx, name).and_then(|id| cx.cache.table(id)).map(|table| table.coverage());
+    match (warm_up.stage(), coverage, warm_up.obstacle()) {
+        (Stage::Done, ..) => "done".into(),
+        (Stage::Stopped(why), ..) => format!("stopped: {why}"),
+        (_, Some(Coverage::None(problem)), _) => format!("waiting for a feed: {problem}"),
+        (_, None, None) => "waiting for the table".into(),
+        (_, None, Some(obstacle)) => format!("waiting for the table: {obstacle}"),
+        _ if warm_up.awaits_memory() => "waiting for memory".into(),
+        (.., Some(obstacle)) => format!("waiting for MySQL: {obstacle}"),
+        _ => "running".into(),
     }
 }
 
@@ -88,6 +127,40 @@ impl Warming {
         self.warm_ups.insert(cx.tables.stored_name(name.clone()), WarmUp::new(pace, None, cx.clock.event()));
     }
 
+    /// For a table that should be in Redis whole, and may not be.
+    fn fill(&mut self, cx: &Context, name: &TableName) {
+        self.incomplete.add(cx, &cx.tables.stored_name(name.clone()));
+        self.begin(cx, name, Pace::default());
+    }
+
+    /// A mirror waits for its table, which DDL may have taken away only for a moment. Other warm-ups end.
+    fn note_refusal(&mut self, cx: &Context, name: &TableName, error: &Error) {
+        if !is_mirror(cx, name) {
+            return self.stop(name, &error.message);
+        }
+        if !(self.incomplete.contains(name) && self.warm_ups.get(name).is_some_and(WarmUp::is_running)) {
+            self.fill(cx, name);
+        }
+        if let Some(warm_up) = self.warm_ups.get_mut(name) {
+            warm_up.retry_later(&error.message, cx.now());
+        }
+    }
+
+    /// A flush is the operator's wish, so nothing is read again. A mirror that is meant to be a full copy shows as
+    /// incomplete, and any other starts over with the rows that change from now on.
+    fn note_flush(&mut self, cx: &Context, name: &TableName, why: &str) {
+        let entry = cx.tables.blueprint().ok().and_then(|blueprint| blueprint.tables.get(name));
+        let is_full_copy = entry.is_some_and(|entry| entry.preload) && is_mirror(cx, name);
+        let Some(warm_up) = self.warm_ups.get_mut(name) else { return };
+        if is_full_copy {
+            warm_up.undo(why);
+            self.incomplete.add(cx, name);
+        } else {
+            warm_up.stop(why);
+            self.incomplete.remove(name);
+        }
+    }
+
     pub fn stop(&mut self, name: &TableName, why: &str) {
         if let Some(warm_up) = self.warm_ups.get_mut(name) {
             warm_up.stop(why);
@@ -97,7 +170,7 @@ impl Warming {
     fn preload(&mut self, cx: &Context, is_new: impl Fn(&TableName, &Entry) -> bool) {
         let Some(blueprint) = cx.tables.blueprint().ok().filter(|_| !cx.redis.is_replica()) else { return };
         for (name, _) in blueprint.tables.0.iter().filter(|(name, entry)| entry.preload && is_new(name, entry)) {
-            self.begin(cx, name, Pace::default());
+            self.fill(cx, name);
         }
     }
 
@@ -105,12 +178,22 @@ impl Warming {
         self.warm_ups.iter().filter(|(_, warm_up)| warm_up.is_running())
     }
 
-    /// The first warm-up that may read now, with its table and the most rows for one query.
-    fn next_to_read(&self, cx: &Context) -> Option<(usize, Loaded, usize)> {
+    fn may_start_range(&self, cx: &Context) -> bool {
+        self.reading.iter().all(|(_, sent)| cx.clock.since(*sent) > SLOW_RANGE)
+            && self.reading.len() < cx.rules().most_queries_at_once()
+            && self.unstored.len() <= 1
+            && !cx.cache.has_waiting_misses()
+    }
+
+    /// The first warm-up that may read now, with its table.
+    fn next_to_read(&self, cx: &Context) -> Option<(usize, Loaded)> {
+        // It leaves most of the room for reloads to the rows that change.
+        let most_reloads = cx.rules().memory.reloads() / 10;
         self.warm_ups.values().enumerate().find_map(|(index, warm_up)| {
             let id = warm_up.table().filter(|_| warm_up.may_read(cx.now()))?;
-            let table = cx.cache.table(id).filter(|table| table.reloading() < MOST_RELOADS)?;
-            Some((index, Loaded { id, def: table.def().as_table()?.clone() }, table.batch_size()))
+            let def = cx.cache.table(id).filter(|table| table.reloading() < most_reloads)?.def().as_table()?;
+            let is_out = self.reading.iter().any(|(name, _)| *name == def.name);
+            (!is_out && cx.may_send(subject_of(def))).then(|| (index, Loaded { id, def: def.clone() }))
         })
     }
 }
@@ -119,9 +202,14 @@ impl Feature for Warming {
     fn hear(&mut self, cx: &mut Context, event: &Event) {
         match event {
             Event::Started => self.preload(cx, |_, _| true),
-            Event::CatalogChanged(old) => self.preload(cx, |name, new| {
-                !old.tables.get(name).is_some_and(|old| old.preload && old.policy == new.policy)
-            }),
+            Event::CatalogChanged(old) => {
+                for name in self.incomplete.take_former(cx) {
+                    self.stop(&name, "the table is no longer a mirror");
+                }
+                self.preload(cx, |name, new| {
+                    !old.tables.get(name).is_some_and(|old| old.preload && old.policy == new.policy)
+                });
+            }
             Event::LoadsDue => {
                 for (name, _) in self.running() {
                     if tables::id_of(cx, name).is_none() {
@@ -129,9 +217,13 @@ impl Feature for Warming {
                     }
                 }
             }
-            Event::TableRefused(name, error) => self.stop(name, &error.message),
-            Event::TableFlushed(name) => self.stop(name, "by FLUSH"),
-            Event::RedisFlushed => self.warm_ups.values_mut().for_each(|own| own.stop("by a flush of Redis")),
+            Event::TableRefused(name, error) => self.note_refusal(cx, name, error),
+            Event::TableFlushed(name) => self.note_flush(cx, name, "by FLUSH"),
+            Event::RedisFlushed => {
+                for name in self.warm_ups.keys().cloned().collect::<Vec<_>>() {
+                    self.note_flush(cx, &name, "by a flush of Redis");
+                }
+            }
             _ => {}
         }
     }
@@ -139,6 +231,7 @@ impl Feature for Warming {
     /// Moves warm-ups on where that takes no query.
     fn catch_up(&mut self, cx: &mut Context) {
         for name in cx.cache.take_gapped_mirrors() {
+            self.incomplete.add(cx, &name);
             match self.warm_ups.get_mut(&name).filter(|warm_up| warm_up.is_running()) {
                 Some(running) => running.repeat(),
                 None => self.begin(cx, &name, Pace::default()),
@@ -152,39 +245,54 @@ impl Feature for Warming {
             if !warm_up.is_running() {
                 log::info!("warmed {} rows of {name}", warm_up.done());
             }
+            if warm_up.is_whole() {
+                self.incomplete.remove(name);
+            }
         }
     }
 
     fn start_job(&mut self, cx: &mut Context, urgency: Urgency) -> bool {
-        if urgency != Urgency::Background || self.is_reading || self.unstored.len() > 1 || cx.cache.has_waiting_misses()
-        {
+        if urgency != Urgency::Background || !self.may_start_range(cx) {
             return false;
         }
-        let Some((index, Loaded { id, def }, batch_size)) = self.next_to_read(cx) else { return false };
+        let Some((index, Loaded { id, def })) = self.next_to_read(cx) else { return false };
         let warm_up = &mut self.warm_ups[index];
-        if !cx.redis.takes_writes() || !warm_up.finds_memory(&def, cx.redis.memory_used(), cx.now()) {
+        if !cx.redis.takes_writes() || !warm_up.finds_memory(&def, cx.redis.memory_used(), cx.rules(), cx.now()) {
             return false;
         }
         let Stage::Reading(condition) = warm_up.stage().clone() else { return false };
         let Some(read) = cx.cache.begin_range(id) else { return false };
-        let (rows, wants_total, pass) =
-            (warm_up.rows_to_read(batch_size), warm_up.total().is_none(), warm_up.started());
-        cx.submit(ReadRange { def, condition, rows, read, wants_total, pass });
+        let (rows, wants_total, pass) = (warm_up.rows_to_read(), warm_up.total().is_none(), warm_up.started());
+        let (sent, allowance) = (cx.now(), cx.allowance());
+        self.reading.push((def.name.clone(), sent));
+        cx.submit(ReadRange { def, condition, rows, read, wants_total, pass, sent, allowance });
         // Tables take turns.
         self.warm_ups.move_index(index, self.warm_ups.len() - 1);
-        self.is_reading = true;
         true
     }
 
     fn finish_job(&mut self, cx: &mut Context, finished: &mut Finished) {
         let Some((job, outcome)) = finished.take::<ReadRange>() else { return };
-        self.is_reading = false;
-        let warm_up = self.warm_ups.values_mut().find(|warm_up| warm_up.started() == job.pass && warm_up.is_running());
-        let mut unstored = Unstored { read: job.read, rows: Vec::new(), stored: 0, visible: Mark::default() };
+        self.reading.retain(|(name, _)| *name != job.def.name);
+        let mut warm_up =
+            self.warm_ups.values_mut().find(|warm_up| warm_up.started() == job.pass && warm_up.is_running());
+        if let Some(warm_up) = &mut warm_up {
+            warm_up.note_read(job.rows, cx.clock.since(job.sent), job.allowance.usage(), cx.rules());
+        }
+        let mut unstored = Unstored {
+            read: job.read,
+            rows: Vec::new(),
+            stored: 0,
+            visible: Mark::default(),
+            _allowance: job.allowance,
+        };
         match (outcome, warm_up) {
             (Ok(None), _) => cx.cache.forget(job.read.table, Reason::Ddl),
             (_, None) => {}
-            (Err(error), Some(warm_up)) if error.is_outage() => warm_up.pause(cx.now()),
+            (Err(error), _) if error.is_unread() => {}
+            (Err(error), Some(warm_up)) if is_passing(&error) || is_mirror(cx, &job.def.name) => {
+                warm_up.retry_later(&error.message, cx.now())
+            }
             (Err(error), Some(warm_up)) => warm_up.stop(&error.to_string()),
             (Ok(Some(found)), Some(warm_up)) => {
                 warm_up.advance(&found.range, found.total, cx.now());
@@ -212,22 +320,37 @@ impl Feature for Warming {
         self.running().any(|(_, warm_up)| warm_up.table().is_some() && !warm_up.awaits_memory())
     }
 
+    fn degradation(&self, cx: &Context) -> Option<Problem> {
+        self.incomplete.problem(|name| {
+            let Some(warm_up) = self.warm_ups.get(name) else { return ("none".into(), "run MYCACHE.WARM for it") };
+            let fix = if !warm_up.is_running() {
+                "run MYCACHE.WARM for it, with no LIMIT"
+            } else if warm_up.awaits_memory() {
+                "raise maxmemory, or stop mirroring the table"
+            } else if warm_up.obstacle().is_some() {
+                "put that right, and it goes on by itself"
+            } else {
+                "wait for it"
+            };
+            (describe(cx, name, warm_up), fix)
+        })
+    }
+
     /// Sums up the warm-ups that are running, or else all of them.
     fn status(&self, cx: &Context, table: Option<TableId>) -> Fields {
-        let all = self.warm_ups.iter().map(|(name, warm_up)| (tables::id_of(cx, name), warm_up));
-        let (running, ended): (Vec<_>, Vec<_>) =
-            all.filter(|(id, _)| table.is_none() || *id == table).partition(|(_, warm_up)| warm_up.is_running());
-        let shown = if running.is_empty() { ended } else { running };
-        let state = shown.last().map_or("none".into(), |(id, warm_up)| {
-            match (warm_up.stage(), id.and_then(|id| cx.cache.table(id)).map(|table| table.coverage())) {
-                (Stage::Done, _) => "done".into(),
-                (Stage::Stopped(why), _) => format!("stopped: {why}"),
-                (_, Some(Coverage::None(problem))) => format!("waiting for a feed: {problem}"),
-                (_, None) => "waiting for the table".into(),
-                _ if warm_up.awaits_memory() => "waiting for memory".into(),
-                _ => "running".into(),
+        let all: Vec<_> = match table {
+            None => self.warm_ups.iter().collect(),
+            Some(id) => {
+                tables::by_id(cx, id).and_then(|own| self.warm_ups.get_key_value(&own.def.name)).into_iter().collect()
             }
-        });
+        };
+        let incomplete = match table {
+            None => self.incomplete.len(),
+            Some(_) => all.iter().filter(|(name, _)| self.incomplete.contains(name)).count(),
+        };
+        let (running, ended): (Vec<_>, Vec<_>) = all.into_iter().partition(|(_, warm_up)| warm_up.is_running());
+        let shown = if running.is_empty() { ended } else { running };
+        let state = shown.last().map_or("none".into(), |(name, warm_up)| describe(cx, name, warm_up));
         let warm_ups = || shown.iter().map(|(_, warm_up)| warm_up);
         let total: Option<u64> = warm_ups().map(|warm_up| warm_up.total()).sum();
         let left: Option<Duration> = warm_ups().map(|warm_up| warm_up.time_left(cx.now())).sum();
@@ -236,6 +359,7 @@ impl Feature for Warming {
             ("warm_done", Reply::count(warm_ups().map(|warm_up| warm_up.done()).sum::<u64>())),
             ("warm_total", total.map_or(Reply::Nil, Reply::count)),
             ("warm_left_ms", left.map_or(Reply::Nil, |left| Reply::count(left.as_millis()))),
+            ("mirrors_incomplete", Reply::count(incomplete)),
         ]
     }
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use crate::base::Tick;
+use crate::base::shares::WARMING_SHARE;
+use crate::base::{Tick, Usage};
+use crate::cache::BatchSize;
+use crate::config::Rules;
 use crate::mysql::ranges::{Range, WHOLE_TABLE};
 use crate::schema::{OnChange, TableDef, TableId};
 
-/// A warm-up stops at this share of `maxmemory`, below where Redis would evict or the cache would stop storing.
-const MOST_MEMORY: f32 = 0.75;
 const RETRY_PACE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Default)]
@@ -32,6 +33,10 @@ pub struct WarmUp {
     done: u64,
     total: Option<u64>,
     awaits_memory: bool,
+    /// Why the last attempt to load or read the table failed, if it did.
+    obstacle: Option<String>,
+    size: BatchSize,
+    last_range_bytes: usize,
     pace: Pace,
     /// The definition being read. A new one starts the pass again.
     table: Option<TableId>,
@@ -49,6 +54,9 @@ impl WarmUp {
             done: 0,
             total: None,
             awaits_memory: false,
+            obstacle: None,
+            size: BatchSize::default(),
+            last_range_bytes: 0,
             pace,
             table,
             started: now,
@@ -73,6 +81,15 @@ impl WarmUp {
         self.awaits_memory
     }
 
+    pub fn obstacle(&self) -> Option<&str> {
+        self.obstacle.as_deref()
+    }
+
+    /// Whether it has read the table to its end.
+    pub fn is_whole(&self) -> bool {
+        self.stage == Stage::Done && self.pace.limit.is_none_or(|limit| self.done < limit)
+    }
+
     pub fn table(&self) -> Option<TableId> {
         self.table
     }
@@ -95,7 +112,17 @@ impl WarmUp {
         }
     }
 
-    pub fn pause(&mut self, now: Tick) {
+    /// Ends it even if it was done, because its rows are gone.
+    pub fn undo(&mut self, why: &str) {
+        self.stage = Stage::Stopped(why.into());
+    }
+
+    pub fn retry_later(&mut self, obstacle: &str, now: Tick) {
+        self.obstacle = Some(obstacle.into());
+        self.pause(now);
+    }
+
+    fn pause(&mut self, now: Tick) {
         self.not_before = now.after(RETRY_PACE);
     }
 
@@ -118,8 +145,10 @@ impl WarmUp {
     }
 
     /// Without room it stops, unless it is a mirror's, which has to become whole and so waits.
-    pub fn finds_memory(&mut self, def: &TableDef, memory_used: f32, now: Tick) -> bool {
-        self.awaits_memory = memory_used >= MOST_MEMORY;
+    pub fn finds_memory(&mut self, def: &TableDef, memory_used: f32, rules: &Rules, now: Tick) -> bool {
+        // The next range is in memory twice while it is stored.
+        let needed = rules.memory.share_of(2 * self.last_range_bytes.min(rules.max_row_bytes));
+        self.awaits_memory = memory_used + needed >= WARMING_SHARE;
         if self.awaits_memory && def.policy.on_change == OnChange::Mirror {
             self.pause(now);
         } else if self.awaits_memory {
@@ -140,14 +169,21 @@ impl WarmUp {
         (self.done > 0).then(|| Duration::from_secs_f64(measured.max(at_rate)))
     }
 
-    pub fn rows_to_read(&self, batch_size: usize) -> usize {
+    pub fn rows_to_read(&self) -> usize {
         let by_rate = self.pace.rate.map(|rate| rate.div_ceil(10));
         let by_limit = self.pace.limit.map(|limit| limit - self.done);
-        by_rate.into_iter().chain(by_limit).fold(batch_size, |rows, most| rows.min(most as usize))
+        by_rate.into_iter().chain(by_limit).fold(self.size.rows(), |rows, most| rows.min(most as usize))
+    }
+
+    /// A read of `asked` rows has ended, in whatever way.
+    pub fn note_read(&mut self, asked: usize, took: Duration, usage: Usage, rules: &Rules) {
+        self.size.note_read(asked, took, usage, rules);
+        self.last_range_bytes = usage.bytes;
     }
 
     /// Takes the next range, and the table's size if that was asked for.
     pub fn advance(&mut self, range: &Range, total: Option<u64>, now: Tick) {
+        self.obstacle = None;
         self.done += range.rows.len() as u64;
         self.total = total.or(self.total).map(|total| total.min(self.pace.limit.unwrap_or(u64::MAX)).max(self.done));
         if let Some(rate) = self.pace.rate {

@@ -105,6 +105,9 @@ fn accept_by_key(
     if before.is_partial && counter.zip(before.row.as_ref()).is_some_and(|(column, row)| row.1.get(column).is_none()) {
         return Err(behind.await_turn(call));
     }
+    if let Some(row) = &before.row {
+        behind.large_copies.admit(cx, call, &mut behind.queue, &key, &row.1)?;
+    }
     let after = enqueue(behind, cx, request, &key, &before)?;
     let value = counter.zip(after.row.as_ref()).and_then(|(column, row)| row.1.get(column));
     Ok(Some(writes::reply_to(def, write, &key, value)))

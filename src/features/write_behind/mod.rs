@@ -9,6 +9,7 @@ mod applier;
 mod batch;
 mod checkpoints;
 mod ids;
+mod large_copies;
 mod overlay;
 mod projection;
 mod queue;
@@ -44,6 +45,7 @@ pub struct WriteBehind {
     streams: Streams,
     applier: Applier,
     refresher: Refresher,
+    large_copies: large_copies::LargeCopies,
     ids: Ids,
     /// Calls to run again when a batch or a refresh ends.
     waiting: Vec<CallId>,

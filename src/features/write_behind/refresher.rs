@@ -8,26 +8,28 @@ use super::checkpoints::{self, Checkpoints};
 use super::projection::RowCopy;
 use super::queue::{Lane, Queue};
 use super::streams;
+use crate::base::Allowance;
 use crate::base::error::{Code, Error, Result};
 use crate::base::{HashMap, HashSet, Tick};
+use crate::cache::BatchSize;
 use crate::cache::{Proof, Reason, Reread};
 use crate::mysql::{Points, Session, locks, rows};
 use crate::ports::{CallId, Job, Link};
 use crate::schema::{Key, Row, TableDef};
 use crate::services::{Context, calls, tables, topology};
 
-const MOST_ROWS: usize = 1024;
-
 #[derive(Default)]
 pub struct Refresher {
     wanted: HashMap<Key, Arc<TableDef>>,
     is_running: bool,
+    size: BatchSize,
 }
 
 pub struct Refresh {
     pub lanes: BTreeSet<Lane>,
     pub tables: Vec<TableRows>,
     sent: Tick,
+    allowance: Allowance,
 }
 
 pub struct TableRows {
@@ -68,7 +70,9 @@ impl Job for Refresh {
 impl Refresh {
     fn read(&self, session: &mut Session, points: &Points, proof: Proof) -> Result<Snapshot> {
         let checkpoints = checkpoints::parse(&session.records(&checkpoints::select(&self.lanes))?);
-        let rows = self.tables.iter().map(|table| rows::fetch(session, points, &table.def, &table.keys));
+        self.allowance.reset();
+        let rows =
+            self.tables.iter().map(|table| rows::fetch(session, points, &table.def, &table.keys, &self.allowance));
         Ok(Snapshot { proof, checkpoints, rows: rows.collect::<Result<_>>()? })
     }
 }
@@ -89,8 +93,9 @@ impl Refresher {
         if self.is_running || self.wanted.is_empty() {
             return false;
         }
-        let mut job = Refresh { lanes: BTreeSet::new(), tables: Vec::new(), sent: cx.clock.event() };
-        for (key, def) in self.wanted.extract_if(|_, _| true).take(MOST_ROWS) {
+        let mut job =
+            Refresh { lanes: BTreeSet::new(), tables: Vec::new(), sent: cx.clock.event(), allowance: cx.allowance() };
+        for (key, def) in self.wanted.extract_if(|_, _| true).take(self.size.rows()) {
             job.lanes.extend(queue.row(&key).into_iter().flat_map(|row| &row.entries).map(|entry| entry.lane));
             // For entries that are accepted and applied while the read is on its way.
             job.lanes.insert(Lane { writer, slot: topology::slot_of(cx, &key) });
@@ -116,11 +121,14 @@ impl Refresher {
         waiting: Vec<CallId>,
     ) {
         self.is_running = false;
+        let asked = job.tables.iter().map(|table| table.keys.len()).sum();
+        self.size.note_read(asked, cx.clock.since(job.sent), job.allowance.usage(), cx.rules());
         match outcome.and_then(|snapshot| streams::check_database(cx, queue).map(|()| snapshot)) {
             Ok(snapshot) => {
                 replace_copies(cx, queue, job, snapshot);
                 cx.calls.retry(waiting);
             }
+            Err(error) if error.is_unread() => cx.calls.retry(waiting),
             // A write may be able to go on without MySQL, now that it is known to be down.
             Err(error) => {
                 for call in waiting {
@@ -147,7 +155,8 @@ fn replace_copies(cx: &mut Context, queue: &mut Queue, job: &Refresh, snapshot: 
             }
             continue;
         };
-        for (key, found) in keys.iter().zip(rows) {
+        // A row that was left unread is asked for again by the next call that needs it.
+        for (key, found) in keys.iter().zip(rows).filter(|(_, found)| !found.as_ref().is_err_and(Error::is_unread)) {
             let found: Option<(Key, Row)> = found.ok().flatten();
             if !read.as_ref().is_some_and(|read| cx.cache.is_reread_current(read, &snapshot.proof, key, found.as_ref()))
             {

@@ -1,11 +1,14 @@
-//! Hands out the connections to MySQL, and watches which server they reach.
+//! Hands out the connections to MySQL and the memory for rows, and watches which server the connections reach.
 
+mod bytes;
 mod connections;
 
 use std::collections::VecDeque;
 
 use indexmap::IndexMap;
 
+use self::bytes::Bytes;
+pub use self::bytes::Gathering;
 use self::connections::Connections;
 use super::{Context, Event, tables};
 use crate::base::Hasher;
@@ -22,6 +25,7 @@ pub struct Scheduler {
     /// `None` while there is no URL.
     mysql: Option<Box<dyn Mysql>>,
     connections: Connections,
+    bytes: Bytes,
     /// The jobs of waiting calls, until a connection is free.
     queued: IndexMap<Subject, VecDeque<Task>, Hasher>,
     /// The server and the grants that the cache's content comes from.
@@ -35,10 +39,15 @@ impl Scheduler {
         Self {
             mysql,
             connections: Connections::new(),
+            bytes: Bytes::default(),
             queued: IndexMap::default(),
             sighting: Sighting { epoch: 1, ..Sighting::default() },
             address_doubted: Tick::default(),
         }
+    }
+
+    pub(super) fn bytes(&self) -> &Bytes {
+        &self.bytes
     }
 
     /// The server's address, if there is one.
