@@ -65,8 +65,10 @@ impl<'a> Incoming<'a> {
     pub fn finish(mut self) -> Result<bool> {
         let (began, mut skipped) = (Instant::now(), 0);
         while let Some(values) = self.receive()? {
+            // A result of one row is never given up, because no smaller one could be asked for.
+            let is_first = skipped == 0;
             skipped += values.footprint();
-            if skipped > MOST_SKIPPED_BYTES || began.elapsed() > self.longest_skip {
+            if !is_first && (skipped > MOST_SKIPPED_BYTES || began.elapsed() > self.longest_skip) {
                 self.allowance.cut_short(values.footprint());
                 // It fails only if the connection has been closed already.
                 let _ = shutdown(self.socket, Shutdown::Both);
