@@ -25,10 +25,6 @@ impl Shares {
         Self { maxmemory, is_short: used >= SHORT_SHARE && !evicts }
     }
 
-    pub fn maxmemory(self) -> Option<usize> {
-        self.maxmemory
-    }
-
     /// The share of `maxmemory` that these bytes are, or 0 if there is no limit.
     pub fn share_of(self, bytes: usize) -> f32 {
         self.maxmemory.map_or(0.0, |limit| bytes as f32 / limit as f32)
