@@ -15,7 +15,6 @@ use super::recent_changes::ReadStart;
 use super::turns::Turns;
 use super::{Count, Reason, Table};
 
-const MOST_QUEUED: usize = 100_000;
 const MOST_QUEUED_BYTES: usize = 32 << 20;
 const ALWAYS_QUEUED: usize = 100;
 
@@ -64,12 +63,12 @@ pub struct RangeRead {
 
 /// Refuses `keys` more misses if they would overfill the queues. A table with `own` ids queued is not refused for the
 /// backlog of others.
-pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, own: usize, keys: usize) -> Result<()> {
+pub fn check_room<'a>(queues: impl Iterator<Item = &'a Misses>, own: usize, keys: usize, most: usize) -> Result<()> {
     if own < ALWAYS_QUEUED {
         return Ok(());
     }
     let (queued, bytes) = queues.fold((0, 0), |sum, own| (sum.0 + own.queued(), sum.1 + own.queued_bytes()));
-    if queued + keys > MOST_QUEUED || bytes > MOST_QUEUED_BYTES {
+    if queued + keys > most || bytes > MOST_QUEUED_BYTES {
         return Err(Code::Overloaded.because(format!("{queued} ids are already waiting for MySQL")));
     }
     Ok(())

@@ -36,6 +36,7 @@ mod output;
 mod plain;
 mod plain_reply;
 mod raw_reply;
+mod room;
 mod selectors;
 mod server;
 mod streams;

@@ -29,6 +29,8 @@ mod limits;
 mod live_changes;
 mod logins;
 mod losses;
+mod memory;
+mod mirrors;
 mod no_feed;
 mod outages;
 mod plugin;
