@@ -10,6 +10,7 @@ mod hooks;
 mod measure;
 mod misses;
 mod mixed;
+mod neighbours;
 mod queries;
 mod soak;
 mod stage;
@@ -33,6 +34,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("feed", feed::run),
     ("hooks", hooks::run),
     ("warming", warming::run),
+    ("neighbours", neighbours::run),
 ];
 
 /// These take long, and run only when they are named.

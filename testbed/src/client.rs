@@ -45,6 +45,15 @@ impl Client {
         self.send_parts(&line.split_whitespace().collect::<Vec<_>>());
     }
 
+    /// Sends the commands in one write.
+    pub fn send_all(&mut self, lines: &[impl AsRef<str>]) {
+        let mut pipeline = redis::pipe();
+        for line in lines {
+            pipeline.add_command(Cmd::new()).arg(line.as_ref().split_whitespace().collect::<Vec<_>>());
+        }
+        let _ = self.0.send_packed_command(&pipeline.get_packed_pipeline());
+    }
+
     pub fn receive(&mut self) -> Result<Value, String> {
         match self.0.recv_response() {
             Ok(error @ Value::ServerError(_)) => Err(text(&error)),
@@ -137,6 +146,21 @@ impl Client {
         let (all, state): (i64, i64) =
             redis::pipe().atomic().cmd("DBSIZE").exists("mycache:@state").query(&mut self.0).unwrap();
         all - state
+    }
+
+    /// Stores small keys as an application's. They expire after a day, so every eviction policy can take them.
+    pub fn store_application_keys(&mut self, count: usize) {
+        let mut pipeline = redis::pipe();
+        for number in 0..count {
+            pipeline.set_ex(format!("application:{number}"), "x".repeat(100), 86_400);
+        }
+        pipeline.exec(&mut self.0).unwrap();
+    }
+
+    /// How many of those are left.
+    pub fn application_keys(&mut self, count: usize) -> usize {
+        let keys: Vec<String> = (0..count).map(|number| format!("application:{number}")).collect();
+        redis::cmd("EXISTS").arg(keys).query(&mut self.0).unwrap()
     }
 
     pub fn exists(&mut self, key: &str) -> bool {

@@ -96,7 +96,18 @@ pub fn target_dir() -> PathBuf {
 }
 
 /// The path of a library from `cargo build --release`, which is run first so that it is never out of date.
+///
+/// If `MYCACHE_MODULE` names a module file, that is used, with the plug-in of the last build, and nothing is built.
 pub fn built(library: &str) -> PathBuf {
+    match std::env::var_os("MYCACHE_MODULE") {
+        Some(module) if library == "libmycache.so" => return std::path::absolute(module).unwrap(),
+        Some(_) => {}
+        None => build(),
+    }
+    target_dir().join("release").join(library)
+}
+
+fn build() {
     static BUILD: Once = Once::new();
     BUILD.call_once(|| {
         let mut cargo = Command::new(env!("CARGO"));
@@ -108,5 +119,4 @@ pub fn built(library: &str) -> PathBuf {
         }
         assert!(cargo.args(["build", "--release", "--quiet"]).current_dir(workspace()).status().unwrap().success());
     });
-    target_dir().join("release").join(library)
 }

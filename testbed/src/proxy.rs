@@ -198,5 +198,6 @@ impl Shared {
             }
         }
         link.close();
+        self.state.lock().links.retain(|open| !std::ptr::eq(&**open, link));
     }
 }
