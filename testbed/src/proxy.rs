@@ -222,5 +222,6 @@ impl Shared {
             }
         }
         link.close();
+        self.state.lock().links.retain(|open| !std::ptr::eq(&**open, link));
     }
 }
