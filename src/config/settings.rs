@@ -12,6 +12,7 @@ use strum::VariantNames;
 use url::Url;
 use wildmatch::WildMatch;
 
+use crate::base::Shares;
 use crate::base::error::shown;
 use crate::schema::{Definition, FeedMode, Scope, TableName};
 
@@ -66,6 +67,13 @@ pub struct Address {
     pub database: String,
 }
 
+impl Address {
+    /// Where the server is, without credentials.
+    pub fn location(&self) -> String {
+        self.socket.clone().unwrap_or_else(|| format!("{}:{}", self.host, self.port))
+    }
+}
+
 /// How to reach MySQL.
 #[derive(Clone, Default, PartialEq)]
 pub struct Access {
@@ -102,6 +110,8 @@ pub struct Rules {
     pub max_queued_writes: usize,
     /// Rows a minute.
     pub verify_rate: u32,
+    /// No setting: it follows Redis's `maxmemory`.
+    pub memory: Shares,
     bypass: Vec<WildMatch>,
 }
 

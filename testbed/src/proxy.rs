@@ -1,12 +1,13 @@
 //! A TCP proxy in front of a test server, for forcing races and network faults.
 
 use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+use socket2::{Domain, Socket, Type};
 
 use crate::wait_until;
 
@@ -29,11 +30,14 @@ struct State {
     rewrite: Option<(&'static str, &'static str)>,
     is_refusing: bool,
     is_closed: bool,
+    is_another_host: bool,
     /// The next request that contains this has its reply held.
     trap: Option<Vec<u8>>,
     held_replies: usize,
     accepted: usize,
     delay: Duration,
+    /// For the replies on each connection.
+    bytes_per_second: Option<u32>,
     links: Vec<Arc<Link>>,
 }
 
@@ -68,6 +72,11 @@ impl Proxy {
         self.shared.state.lock().targets = targets.into();
     }
 
+    /// Has new connections come from 127.0.0.2. MySQL counts that host's broken handshakes, unlike those of 127.0.0.1.
+    pub fn come_from_another_host(&self) {
+        self.shared.state.lock().is_another_host = true;
+    }
+
     /// Replaces `from` in requests with `to`, which must be as long.
     pub fn rewrite(&self, from: &'static str, to: &'static str) {
         self.shared.state.lock().rewrite = Some((from, to));
@@ -76,6 +85,11 @@ impl Proxy {
     /// Holds up each request for this long.
     pub fn delay(&self, delay: Duration) {
         self.shared.state.lock().delay = delay;
+    }
+
+    /// Slows down the replies on each connection.
+    pub fn throttle(&self, bytes_per_second: u32) {
+        self.shared.state.lock().bytes_per_second = Some(bytes_per_second);
     }
 
     /// Holds the reply to the next request that contains `text`, until `release`.
@@ -154,12 +168,21 @@ impl Link {
     }
 }
 
+fn connect(port: u16, is_another_host: bool) -> std::io::Result<TcpStream> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    if is_another_host {
+        socket.bind(&SocketAddr::from(([127, 0, 0, 2], 0)).into())?;
+    }
+    socket.connect(&SocketAddr::from(([127, 0, 0, 1], port)).into())?;
+    Ok(socket.into())
+}
+
 impl Shared {
     fn link(self: &Arc<Self>, client: TcpStream) {
         let mut state = self.state.lock();
         state.accepted += 1;
         let target = state.targets[state.accepted % state.targets.len()];
-        let Some(Ok(server)) = (!state.is_refusing).then(|| TcpStream::connect(("127.0.0.1", target))) else {
+        let Some(Ok(server)) = (!state.is_refusing).then(|| connect(target, state.is_another_host)) else {
             return;
         };
         let link = Arc::new(Link { sockets: [client, server], is_held: false.into(), is_binlog: false.into() });
@@ -190,7 +213,8 @@ impl Shared {
                 let is_trapped = state.trap.take_if(|trap| bytes.windows(trap.len()).any(|window| window == trap));
                 link.is_held.fetch_or(is_trapped.is_some(), Ordering::SeqCst);
             }
-            let delay = if is_request { state.delay } else { Duration::ZERO };
+            let transfer = state.bytes_per_second.map(|rate| Duration::from_secs(length as u64) / rate);
+            let delay = if is_request { state.delay } else { transfer.unwrap_or_default() };
             drop(state);
             std::thread::sleep(delay);
             if (&link.sockets[1 - from]).write_all(bytes).is_err() {
@@ -198,5 +222,6 @@ impl Shared {
             }
         }
         link.close();
+        self.state.lock().links.retain(|open| !std::ptr::eq(&**open, link));
     }
 }

@@ -1,5 +1,6 @@
-//! Hands out the connections to MySQL, and watches which server they reach.
+//! Hands out the connections to MySQL and the memory for rows, and watches which server the connections reach.
 
+mod bytes;
 mod connections;
 
 use crate::base::Problem;
@@ -8,6 +9,8 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
+use self::bytes::Bytes;
+pub use self::bytes::Gathering;
 use self::connections::Connections;
 use super::{Context, Event, tables};
 use crate::base::Hasher;
@@ -27,6 +30,7 @@ pub struct Scheduler {
     /// `None` while there is no URL.
     mysql: Option<Box<dyn Mysql>>,
     connections: Connections,
+    bytes: Bytes,
     /// The jobs of waiting calls, until a connection is free.
     queued: IndexMap<Subject, VecDeque<Task>, Hasher>,
     /// The server and the grants that the cache's content comes from.
@@ -42,11 +46,16 @@ impl Scheduler {
         Self {
             mysql,
             connections: Connections::new(),
+            bytes: Bytes::default(),
             queued: IndexMap::default(),
             sighting: Sighting { epoch: 1, ..Sighting::default() },
             address_doubted: Tick::default(),
             crowded_since: None,
         }
+    }
+
+    pub(super) fn bytes(&self) -> &Bytes {
+        &self.bytes
     }
 
     /// The server's address, if there is one.
@@ -111,8 +120,22 @@ impl Scheduler {
         }
     }
 
+    /// Cuts short the pause after a failed login.
+    pub fn hurry_login(&self) {
+        if let Some(mysql) = &self.mysql {
+            mysql.hurry_login();
+        }
+    }
+
     pub(super) fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {
         self.mysql.as_mut()?.follow_binlog(rules, resume)
+    }
+
+    /// Has another thread do work that needs no connection. It is dropped while there is no URL.
+    pub fn run_aside(&self, work: impl FnOnce() + Send + 'static) {
+        if let Some(mysql) = &self.mysql {
+            mysql.run_aside(Box::new(work));
+        }
     }
 
     /// Frees a value that is too large for the main thread to free.
