@@ -69,6 +69,16 @@ impl Shares {
         self.optional_part(32, 0, 16 * MIB)
     }
 
+    /// The clients' statements that need not be read again.
+    pub fn statements(self) -> usize {
+        self.optional_part(128, 0, 8 * MIB)
+    }
+
+    /// The definitions of their shapes.
+    pub fn shapes(self) -> usize {
+        self.part(32, MIB, 256 * MIB)
+    }
+
     // The counts below divide by the share, and then by about the bytes that one item takes.
 
     pub fn absences(self) -> usize {

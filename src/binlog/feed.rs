@@ -99,7 +99,7 @@ impl Extent {
             Self::Tables(names) => matches!(origin, Origin::Table(name) if names.contains(name)),
             Self::Database(database) => matches!(origin, Origin::Table(name) if name.database == *database),
             Self::Routines => origin == Origin::Routines,
-            Self::Queries => matches!(origin, Origin::Query(_)),
+            Self::Queries => matches!(origin, Origin::Query(_) | Origin::Shape(_)),
             Self::Everything => true,
         }
     }

@@ -26,7 +26,7 @@ pub struct Facts {
 impl Facts {
     /// The same in every process that follows the same log.
     pub fn digest(&self) -> u64 {
-        let Self { identity: Identity { name, instance, settings }, filter, unlogged_position, .. } = self;
+        let Self { identity: Identity { name, instance, settings, .. }, filter, unlogged_position, .. } = self;
         let (only, ignored) = (filter.only.join(","), filter.ignored.join(","));
         let facts = [name, instance, settings, &only, &ignored, unlogged_position].map(String::as_str);
         xxhash_rust::xxh3::xxh3_64(facts.join("\0").as_bytes())

@@ -204,6 +204,11 @@ impl Cache {
         self.tables.with_stem(stem)
     }
 
+    /// Whether any query is loaded, of whatever kind.
+    pub fn has_queries(&self) -> bool {
+        self.tables.has_queries()
+    }
+
     pub fn table(&self, id: TableId) -> Option<&Table> {
         self.tables.get(id)
     }

@@ -24,6 +24,7 @@ mod judge;
 mod lookup;
 mod misses;
 mod open_changes;
+mod payoff;
 mod recent_changes;
 mod recent_rows;
 mod registry;

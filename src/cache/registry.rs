@@ -123,6 +123,10 @@ impl Registry {
         self.unless_leaving(self.names.get(name))
     }
 
+    pub fn has_queries(&self) -> bool {
+        !self.queries.is_empty()
+    }
+
     pub fn ids(&self) -> impl Iterator<Item = TableId> {
         self.tables.keys().copied()
     }

@@ -139,7 +139,7 @@ impl Storer<'_> {
             }
             return if_stored;
         };
-        let fits = self.judge.may_keep_row(self.table, row);
+        let fits = self.judge.may_keep_row(self.table, row) && self.table.is_worth_storing();
         let is_stored = fits && self.put(store, own, row, stamp);
         self.table.stats_mut().add(if is_stored { Count::RowsStored } else { Count::FillsSkipped });
         if overrules {

@@ -1,5 +1,7 @@
 //! One loaded table or query: its definition, and the owners of each part of its state.
 
+use super::Count;
+use std::borrow::Cow;
 use std::time::Duration;
 
 use crate::base::Tick;
@@ -8,6 +10,7 @@ use crate::schema::{Definition, OnChange, TableId};
 
 use super::exotic_keys::ExoticKeys;
 use super::misses::Misses;
+use super::payoff::Payoff;
 use super::recent_changes::RecentChanges;
 use super::reloads::Reloads;
 use super::result_index::ResultIndex;
@@ -31,6 +34,7 @@ pub struct Table {
     stats: Stats,
     timings: Timings,
     explanation: Box<str>,
+    payoff: Payoff,
 }
 
 impl Table {
@@ -53,6 +57,7 @@ impl Table {
             stats,
             timings: Timings::default(),
             explanation: def.as_query().map(|query| query.explanations().join("; ")).unwrap_or_default().into(),
+            payoff: Payoff::default(),
             def,
         }
     }
@@ -107,9 +112,23 @@ impl Table {
         &self.timings
     }
 
-    /// For a query, which changes in the binlog evict which results.
-    pub fn explanation(&self) -> &str {
-        &self.explanation
+    /// For a query: which changes evict which of its results, and why.
+    pub fn invalidation(&self) -> Cow<'_, str> {
+        match self.coverage() {
+            Coverage::Binlog => Cow::Borrowed(&self.explanation),
+            Coverage::None(problem) => format!("no feed: {problem}").into(),
+            _ => "timed: max_stale_ms keeps each result whatever changes".into(),
+        }
+    }
+
+    /// Whether it is a shape that stores only a sample of its results.
+    pub fn is_sparing(&self) -> bool {
+        self.payoff.is_sparing()
+    }
+
+    /// Counts one more result that could be stored, and says whether to store it.
+    pub(super) fn is_worth_storing(&mut self) -> bool {
+        self.def.shape().is_none() || self.payoff.admits(self.stats.get(Count::Hits))
     }
 
     pub fn indexed_results(&self) -> usize {

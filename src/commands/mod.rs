@@ -18,6 +18,11 @@ const TABLE: Argument = Text("table");
 const IDS: Argument = Repeated(&Text("id"));
 
 const FIELDS: Argument = Optional(&Clause("FIELDS", &[Integer("numcolumns"), Repeated(&Text("column"))]));
+const PARAMETERS: Argument = Optional(&Repeated(&Text("parameter")));
+const JSON: Argument = Optional(&Flag("JSON"));
+const COLUMNS: Argument = Optional(&Flag("COLUMNS"));
+const FRESH: Argument = Optional(&Flag("FRESH"));
+
 const ONE_ROW: Command = Command {
     name: "",
     summary: "",
@@ -26,7 +31,7 @@ const ONE_ROW: Command = Command {
     categories: "read hash",
     tips: "",
     arity: -3,
-    routing: Routing::FirstId,
+    routing: Routing::Word(2),
     arguments: &[TABLE, IDS],
 };
 /// Redis cannot tell ids from the further parts of a composite key, so the module applies the slot rule itself.
@@ -52,7 +57,7 @@ pub static ALL: &[Registered] = &[
         Command {
             name: "mycache.get",
             summary: "Returns a MySQL row, from the cache if it is there",
-            arguments: &[TABLE, IDS, FIELDS, Optional(&Flag("JSON")), Optional(&Flag("FRESH"))],
+            arguments: &[TABLE, IDS, FIELDS, JSON, FRESH],
             ..ONE_ROW
         },
         read::get,
@@ -63,7 +68,7 @@ pub static ALL: &[Registered] = &[
             summary: "Returns the MySQL row that has this Redis key",
             arity: -2,
             routing: Routing::Key,
-            arguments: &[Text("key"), FIELDS, Optional(&Flag("JSON")), Optional(&Flag("FRESH"))],
+            arguments: &[Text("key"), FIELDS, JSON, FRESH],
             ..ONE_ROW
         },
         read::get_key,
@@ -80,15 +85,22 @@ pub static ALL: &[Registered] = &[
             summary: "Returns the rows of a query in the catalog, from the cache if they are there",
             complexity: "O(N) where N is the size of the result",
             arity: -2,
-            arguments: &[
-                Text("name"),
-                Optional(&Repeated(&Text("parameter"))),
-                Optional(&Flag("JSON")),
-                Optional(&Flag("FRESH")),
-            ],
+            arguments: &[Text("name"), PARAMETERS, JSON, COLUMNS, FRESH],
             ..ONE_ROW
         },
         query::query,
+    ),
+    (
+        Command {
+            name: "mycache.sql",
+            summary: "Returns the rows of a SELECT, from the cache if they are there",
+            complexity: "O(N) where N is the size of the statement and of its result",
+            arity: -2,
+            routing: Routing::Word(1),
+            arguments: &[Text("statement"), PARAMETERS, JSON, COLUMNS, FRESH],
+            ..ONE_ROW
+        },
+        query::sql,
     ),
     (
         Command {

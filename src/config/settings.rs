@@ -16,7 +16,7 @@ use crate::base::Shares;
 use crate::base::error::shown;
 use crate::schema::{Definition, FeedMode, Scope, TableName};
 
-pub const DEFAULTS: [(&str, &str); 23] = [
+pub const DEFAULTS: [(&str, &str); 25] = [
     ("url", ""),
     ("password-file", ""),
     ("tls", "auto"),
@@ -25,6 +25,8 @@ pub const DEFAULTS: [(&str, &str); 23] = [
     ("tls-key", ""),
     ("tables", "*"),
     ("catalog", ""),
+    ("sql", "no"),
+    ("max-shapes", "2000"),
     ("ttl", "3600"),
     ("negative-ttl", "60"),
     ("feed", "auto"),
@@ -92,6 +94,13 @@ pub struct Place {
     pub db: i32,
 }
 
+#[derive(PartialEq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+enum Switch {
+    Yes,
+    No,
+}
+
 /// The settings that the cache's rules depend on.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
@@ -102,6 +111,8 @@ pub struct Rules {
     pub max_stale: Duration,
     pub stale_if_error: Duration,
     pub timeout: Duration,
+    pub allows_sql: bool,
+    pub max_shapes: usize,
     pub pool_size: usize,
     /// Opened beyond the pool, only while slow jobs hold its connections.
     pub spare_connections: usize,
@@ -231,6 +242,8 @@ impl Settings {
             "tls-key" => access.tls_key = file(value)?,
             "tables" => self.tables = value.to_owned(),
             "catalog" => self.catalog = file(value)?,
+            "sql" => rules.allows_sql = choice::<Switch>(value)? == Switch::Yes,
+            "max-shapes" => rules.max_shapes = number(value, 1..=10_000)? as usize,
             "ttl" => rules.ttl = Duration::from_secs(number(value, 0..=TEN_YEARS)?),
             "negative-ttl" => rules.negative_ttl = Duration::from_secs(number(value, 0..=TEN_YEARS)?),
             "feed" => rules.feed = choice(value)?,

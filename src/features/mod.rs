@@ -8,6 +8,7 @@ pub mod losses;
 pub mod manifest;
 pub mod reload;
 pub mod spellings;
+pub mod sql;
 pub mod status;
 pub mod sweep;
 pub mod sync;

@@ -69,6 +69,13 @@ impl Access for User {
 
     fn check(&self, key: &[u8], permission: Permission) -> Result<()> {
         let flags = match permission {
+            Permission::ReadEveryRow if self.selectors.iter().any(|own| own.allows_every_row(key)) => return Ok(()),
+            Permission::ReadEveryRow => {
+                let pattern = [key, b"*"].concat();
+                self.log(&pattern, raw::RedisModuleACLLogEntryReason_REDISMODULE_ACL_LOG_KEY);
+                let pattern = shown(pattern);
+                return Err(Code::NoPerm.because(format!("this user has no permissions to read all {pattern} keys")));
+            }
             Permission::Read => raw::REDISMODULE_CMD_KEY_ACCESS,
             Permission::Update => raw::REDISMODULE_CMD_KEY_UPDATE,
             Permission::Delete => raw::REDISMODULE_CMD_KEY_DELETE,

@@ -18,7 +18,7 @@ pub(super) unsafe fn register(command: &Command, ctx: *mut RedisModuleCtx, funct
     let mut kept = Kept::default();
     // A replica would refuse a `write` command before the module could redirect it. With `may-replicate` a
     // write pause still holds the command, and `write_refusal` makes the flag's other checks.
-    let needs_redirects = command.routing == Routing::FirstId && Server::now().routes_by_keys_only();
+    let needs_redirects = matches!(command.routing, Routing::Word(_)) && Server::now().routes_by_keys_only();
     let flags = if needs_redirects { &command.flags.replace("write", "may-replicate") } else { command.flags };
     let (name, flags) = (kept.text(command.name), c_line(flags));
     let version = RedisModuleCommandInfoVersion {

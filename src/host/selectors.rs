@@ -42,6 +42,8 @@ struct Known {
 
 pub(super) struct Selector {
     user: Rc<PrivateUser>,
+    /// Has only the key patterns that end in a wildcard. Whatever they allow, they allow with any ending.
+    open_ended: Rc<PrivateUser>,
     /// The name of a user who must allow each use too, because the copy may be out of date.
     original: Option<Str>,
     has_all_keys: bool,
@@ -79,6 +81,7 @@ impl Selector {
         let selectors = known.or_else(|| Some([Self::new(&[b"+@all", b"~*"]).map(Rc::new)?].into()));
         let checked = |own: &Rc<Self>| Self {
             user: own.user.clone(),
+            open_ended: own.open_ended.clone(),
             original: Some(Str::new(name.bytes())),
             has_all_keys: own.has_all_keys,
             databases: own.databases.clone(),
@@ -103,6 +106,9 @@ impl Selector {
         let has_all_keys = rules.contains(&&b"~*"[..]);
         Some(Self {
             user: Rc::new(PrivateUser::new(&rules)?),
+            open_ended: Rc::new(PrivateUser::new(
+                &rules.iter().copied().filter(|rule| is_open_ended(rule)).collect::<Vec<_>>(),
+            )?),
             original: None,
             has_all_keys,
             databases,
@@ -123,9 +129,14 @@ impl Selector {
     }
 
     pub fn allows_key(&self, key: &[u8], flags: c_int) -> bool {
-        // SAFETY: the user and the string are valid.
-        let allows = |user| unsafe { api!(RedisModule_ACLCheckKeyPermissions(user, Str::new(key).raw(), flags)) } == OK;
+        let allows = |user| allows_key(user, key, flags);
         (self.has_all_keys || allows(self.user.0)) && self.original_allows(allows)
+    }
+
+    /// Whether it may read every key of the table with this stem.
+    pub fn allows_every_row(&self, stem: &[u8]) -> bool {
+        let allows = |user| allows_key(user, &[stem, b"{"].concat(), raw::REDISMODULE_CMD_KEY_ACCESS as c_int);
+        (self.has_all_keys || allows(self.open_ended.0)) && self.original_allows(allows)
     }
 
     fn original_allows(&self, allows: impl FnOnce(*mut RedisModuleUser) -> bool) -> bool {
@@ -142,6 +153,28 @@ pub(super) fn notice_unloaded_module() {
 fn is_redis_7_0() -> bool {
     // SAFETY: the pointer is written only while the module loads.
     unsafe { raw::RedisModule_SetCommandACLCategories }.is_none()
+}
+
+fn allows_key(user: *mut RedisModuleUser, key: &[u8], flags: c_int) -> bool {
+    // SAFETY: the user and the string are valid.
+    unsafe { api!(RedisModule_ACLCheckKeyPermissions(user, Str::new(key).raw(), flags)) == OK }
+}
+
+/// Whether the rule is a key pattern that ends in a `*` which is neither escaped nor in brackets.
+fn is_open_ended(rule: &[u8]) -> bool {
+    let (mut bytes, mut in_brackets, mut ends_open) = (rule.iter(), false, false);
+    while let Some(&byte) = bytes.next() {
+        ends_open = byte == b'*' && !in_brackets;
+        match (byte, bytes.as_slice()) {
+            (b'\\', _) => _ = bytes.next(),
+            (b'[', _) if !in_brackets => in_brackets = true,
+            (b']', _) => in_brackets = false,
+            // A range may end in `]`.
+            (_, [b'-', _, ..]) if in_brackets => _ = bytes.nth(1),
+            _ => {}
+        }
+    }
+    ends_open && matches!(rule, [b'~' | b'%', ..])
 }
 
 fn allows_call(user: *mut RedisModuleUser, arguments: &[&[u8]]) -> bool {

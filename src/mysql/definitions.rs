@@ -36,7 +36,11 @@ impl Blueprint {
 
     /// The scope and the name in the letter case that counts on the session's server.
     pub(super) fn as_stored(&self, name: &TableName, session: &Session) -> (Scope, TableName) {
-        if session.folds_names { (self.scope.lowercase(), name.lowercase()) } else { (self.scope.clone(), name.clone()) }
+        if session.folds_names {
+            (self.scope.lowercase(), name.lowercase())
+        } else {
+            (self.scope.clone(), name.clone())
+        }
     }
 
     pub fn query(&self, name: &[u8]) -> Result<&Query> {

@@ -3,8 +3,8 @@
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Flavor, Session};
-use crate::schema::sql::Quoting;
 use crate::base::error::{Result, unless_refused};
+use crate::schema::sql::Quoting;
 
 /// Two connections with equal identities reach the same server under the same settings, so they read the same values.
 #[derive(Clone, Default, PartialEq)]

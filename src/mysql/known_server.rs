@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use super::Identity;
 use crate::base::Tick;
-use crate::schema::sql::Quoting;
 use crate::base::error::{Code, Error, Result};
+use crate::schema::sql::Quoting;
 
 /// How many of the latest connections are remembered. Once `MOST_CHANGES` of them found another server than the
 /// connection before, the address is taken to lead to several servers. That ends when none of them did.

@@ -9,6 +9,8 @@ use crate::base::error::Result;
 #[derive(Clone, Copy)]
 pub enum Permission {
     Read,
+    /// To read every row of the table whose keys start with this stem.
+    ReadEveryRow,
     Update,
     Delete,
 }

@@ -20,7 +20,8 @@ pub struct Command {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Routing {
     None,
-    FirstId,
+    /// The argument at this index, such as the first id.
+    Word(usize),
     /// The first argument is a real key.
     Key,
 }
@@ -30,7 +31,7 @@ impl Routing {
     pub fn position(self) -> Option<usize> {
         match self {
             Self::None => None,
-            Self::FirstId => Some(2),
+            Self::Word(index) => Some(index),
             Self::Key => Some(1),
         }
     }

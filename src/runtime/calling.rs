@@ -51,7 +51,7 @@ pub fn run(
 }
 
 fn route_and_handle(turn: &mut Turn, (command, handler): &Registered, call: &Call) -> Outcome {
-    if let (Some(id), Some(client), Routing::FirstId) = (call.routed_by, call.client, command.routing) {
+    if let (Some(id), Some(client), Routing::Word(_)) = (call.routed_by, call.client, command.routing) {
         topology::route(&mut turn.cx, client, command, id)?;
         turn.deliver_events();
     }

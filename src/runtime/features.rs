@@ -7,6 +7,7 @@ use crate::features::losses::Losses;
 use crate::features::manifest::{self, ManifestReader, ManifestWriter};
 use crate::features::reload::Reload;
 use crate::features::spellings::Spellings;
+use crate::features::sql::Sql;
 use crate::features::sweep::Sweeper;
 use crate::features::sync::Syncs;
 use crate::features::verify::Verifier;
@@ -47,6 +48,7 @@ pub struct SourceFeatures {
     pub warming: Warming,
     pub verifier: Verifier,
     pub losses: Losses,
+    pub sql: Sql,
 }
 
 impl SourceFeatures {
@@ -62,12 +64,13 @@ impl SourceFeatures {
             warming: Warming::default(),
             verifier: Verifier::new(now),
             losses: Losses::default(),
+            sql: Sql::default(),
         }
     }
 }
 
 /// Among jobs of the same urgency, a feature that is listed earlier gets a free connection first.
-pub fn all<'a>(node: &'a mut NodeFeatures, source: &'a mut SourceFeatures) -> [&'a mut dyn Feature; 15] {
+pub fn all<'a>(node: &'a mut NodeFeatures, source: &'a mut SourceFeatures) -> [&'a mut dyn Feature; 16] {
     [
         &mut node.plugins,
         &mut source.hook_trust,
@@ -82,6 +85,7 @@ pub fn all<'a>(node: &'a mut NodeFeatures, source: &'a mut SourceFeatures) -> [&
         &mut source.warming,
         &mut source.verifier,
         &mut source.losses,
+        &mut source.sql,
         &mut node.sweeper,
         &mut node.withdrawal,
         &mut node.reload,

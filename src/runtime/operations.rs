@@ -35,7 +35,7 @@ pub fn sync(turn: &mut Turn, call: &Call) -> Outcome {
 pub fn drain(turn: &mut Turn, call: &Call) -> Outcome {
     turn.node.write_behind.drain(&mut turn.cx, call)?;
     // So that cached queries show the writes too.
-    if turn.cx.catalog.queries.is_empty() { Ok(Reply::Ok) } else { sync(turn, call) }
+    if turn.cx.cache.has_queries() { sync(turn, call) } else { Ok(Reply::Ok) }
 }
 
 pub fn warm(turn: &mut Turn, call: &Call, table: &Loaded, pace: Pace) -> Outcome {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Backing, Cascade, Column, Key, QueryDef, QueryKind, Shape, TableDef, TableName, fingerprint, result_set, sql};
+use super::{
+    Backing, Cascade, Column, Key, QueryDef, QueryKind, Shape, TableDef, TableName, fingerprint, result_set, sql,
+};
 use crate::base::Problem;
 
 /// A definition never changes; DDL or a new catalog replaces it.
@@ -66,6 +68,10 @@ impl Definition {
             Self::Table(_) => None,
             Self::Query(query) => Some(query),
         }
+    }
+
+    pub fn shape(&self) -> Option<&Shape> {
+        self.as_query()?.shape()
     }
 
     pub fn name(&self) -> Name {
@@ -142,7 +148,8 @@ impl Definition {
     /// Whether it is made from something that `has_changed`.
     pub fn is_outdated_by(&self, has_changed: &dyn Fn(Origin) -> bool) -> bool {
         let is_query_outdated = |query: &Arc<QueryDef>| {
-            has_changed(query.shape().map_or(Origin::Query(&query.name), Origin::Shape)) || (query.calls_stored_function && has_changed(Origin::Routines))
+            has_changed(query.shape().map_or(Origin::Query(&query.name), Origin::Shape))
+                || (query.calls_stored_function && has_changed(Origin::Routines))
         };
         self.sources().map(Origin::Table).any(has_changed) || self.as_query().is_some_and(is_query_outdated)
     }

@@ -62,7 +62,7 @@ pub fn invalidate_unloaded(cx: &mut Context, name: &TableName, announcer: Announ
 /// Drops the results that a reported change to the table may reach, and its entries from an earlier run.
 pub fn drop_dependents(cx: &mut Context, name: &TableName, announcer: Announcer) {
     discard_saved(cx, Some(name));
-    if cx.catalog.queries.is_empty() {
+    if !cx.cache.has_queries() {
         return;
     }
     let name = cx.tables.stored_name(name.clone());

@@ -36,6 +36,8 @@ pub enum Event {
     LoadsDue,
     /// The table does not exist, or may not be served.
     TableRefused(TableName, Error),
+    /// A client's shape has been loaded.
+    ShapeLoaded(TableId),
     /// FLUSH has dropped the table's entries.
     TableFlushed(TableName),
     /// FLUSH has dropped the entries of every table.

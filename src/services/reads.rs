@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::cache::{Found, Tolerance};
 use crate::ports::Redis;
 use crate::ports::{Access, Entry, Need, Permission, Protocol, Reply};
-use crate::schema::{Definition, Key, Row, TableDef};
+use crate::schema::{Definition, Key, QueryKind, Row, TableDef};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Quantity {
@@ -129,7 +129,10 @@ struct Reader<'a> {
 
 pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut request: Request, keys: &[Key]) -> Outcome {
     request.wants_fresh |= cx.cache.table(request.target.id).is_some_and(|table| table.is_bypassed());
-    keys.iter().try_for_each(|key| call.authorize(key, Permission::Read))?;
+    match request.target.def.as_query().filter(|query| query.kind != QueryKind::Catalog) {
+        Some(query) => query.guarded_by.iter().try_for_each(|stem| call.authorize(stem, Permission::ReadEveryRow))?,
+        None => keys.iter().try_for_each(|key| call.authorize(key, Permission::Read))?,
+    }
     let reader = Reader {
         access: call.access,
         protocol: call.client.map(|client| client.protocol()),

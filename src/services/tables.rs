@@ -25,6 +25,8 @@ const MOST_QUEUED: usize = 10_000;
 const MOST_REMEMBERED: NonZero<usize> = NonZero::new(2048).unwrap();
 /// How long a refusal answers the callers that cannot wait.
 const REFUSAL_LIFE: Duration = Duration::from_secs(1);
+/// The same for all callers of a shape that the module itself has refused. DDL or a new catalog ends it sooner.
+const SHAPE_REFUSAL_LIFE: Duration = Duration::from_secs(30);
 /// How often the tables that must stay loaded are asked for.
 pub const LOAD_PACE: Duration = Duration::from_secs(1);
 /// Where no binlog reports DDL, up to this many queries are loaded again at that pace, once their definitions are this old.
@@ -132,8 +134,16 @@ impl Tables {
     }
 
     fn wait_for(&self, call: &Call, name: Name) -> NoReply {
+        let is_shape = matches!(name, Name::Shape(_));
         match self.refusals.peek(&name) {
             Some((at, error)) if !call.may_block && call.arrived.since(*at) < REFUSAL_LIFE => error.clone().into(),
+            // An application sends the same statements again and again, also those that are refused.
+            Some((at, error)) if is_shape && error.number.is_none() && call.arrived.since(*at) < SHAPE_REFUSAL_LIFE => {
+                error.clone().into()
+            }
+            _ if is_shape && !self.loads.has_room_for_shape(&name) => {
+                Code::Overloaded.because("too many new statements are waiting for MySQL").into()
+            }
             _ if self.loads.queued() >= MOST_QUEUED => {
                 Code::Overloaded.because("too many unknown tables are waiting for MySQL").into()
             }
@@ -208,13 +218,25 @@ pub fn find_table(cx: &mut Context, call: &Call, spelled: &[u8]) -> Result<Loade
 }
 
 pub fn find_query(cx: &Context, call: &Call, name: &[u8]) -> Result<Loaded<Arc<QueryDef>>, NoReply> {
-    if let Some(id) = id_of_query(cx, name)
-        && let Some(def) = cx.cache.table(id).and_then(|query| query.def().as_query())
-    {
-        return Ok(Loaded { id, def: def.clone() });
+    if let Some(query) = id_of_query(cx, name).and_then(|id| query_by_id(cx, id)) {
+        return Ok(query);
     }
     cx.tables.blueprint()?.query(name)?;
     Err(cx.tables.wait_for(call, Name::Query(String::from_utf8_lossy(name).into())))
+}
+
+/// A query that is made from a client's call, and is not in the catalog. Its keys start with `stem`.
+pub fn find_made(
+    cx: &Context,
+    call: &Call,
+    stem: &[u8],
+    name: impl FnOnce() -> Name,
+) -> Result<Loaded<Arc<QueryDef>>, NoReply> {
+    cx.cache.owner_of(stem).and_then(|id| query_by_id(cx, id)).ok_or_else(|| cx.tables.wait_for(call, name()))
+}
+
+fn query_by_id(cx: &Context, id: TableId) -> Option<Loaded<Arc<QueryDef>>> {
+    Some(Loaded { id, def: cx.cache.table(id)?.def().as_query()?.clone() })
 }
 
 /// The query that an argument of STATUS or FLUSH names: as `query.<name>`, or bare if no such table is loaded.
@@ -294,6 +316,7 @@ fn is_missing(cx: &Context, name: &Name) -> bool {
             let is_mirror = blueprint.tables.get(name).is_some_and(|entry| entry.policy.on_change == OnChange::Mirror);
             is_mirror && !cx.redis.is_replica() && id_of(cx, name).is_none()
         }
+        _ => false,
     }
 }
 
@@ -350,7 +373,11 @@ pub fn adopt(cx: &mut Context, def: Definition, asked: Tick) -> TableId {
     cx.tables.required.note_loaded(&def.name());
     let is_followed = cx.cache.follows(&def);
     let watch = |id| if is_followed { cx.feed.watch(id, &def) } else { Mark::default() };
-    cx.cache.adopt(def.clone(), asked, watch)
+    let id = cx.cache.adopt(def.clone(), asked, watch);
+    if def.shape().is_some() {
+        cx.emit(Event::ShapeLoaded(id));
+    }
+    id
 }
 
 /// Has it loaded again if it must stay loaded.
@@ -380,7 +407,7 @@ fn fail_load(cx: &mut Context, name: Name, asked: Tick, error: &Error, calls: Ve
 fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
     let outdated = match &name {
         Name::Table(name) => cx.cache.made_from(name).collect(),
-        Name::Query(_) => Vec::from_iter(cx.cache.id_of(&name)),
+        _ => Vec::from_iter(cx.cache.id_of(&name)),
     };
     cx.cache.forget_many(outdated, Reason::Ddl);
     cx.tables.refusals.put(name.clone(), (asked, error.clone()));
@@ -392,6 +419,7 @@ fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
             }
             cx.emit(Event::TableRefused(name, error.clone()));
         }
+        _ => {}
     }
 }
 

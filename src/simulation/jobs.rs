@@ -24,8 +24,8 @@ use crate::mysql::ranges::{Range, WHOLE_TABLE};
 use crate::mysql::{Evidence, rows};
 use crate::ports::Task;
 use crate::schema::{
-    Accepted, Action, ChangeKinds, Column, Definition, Interest, JsonForm, Key, Mark, Name, Point, QueryDef, Row,
-    Spelling, TableDef, TableName, TableTag, Test, Write, key, result_set,
+    Accepted, Action, ChangeKinds, Column, Definition, Interest, JsonForm, Key, Mark, Name, Point, QueryDef, QueryKind,
+    Row, Spelling, TableDef, TableName, TableTag, Test, Write, key, result_set,
 };
 use crate::services::health::Ping;
 use crate::services::misses::FetchBatch;
@@ -220,6 +220,11 @@ impl Statement<'_> {
         let def = match &job.name {
             Name::Table(_) => Definition::Table(Arc::new(def)),
             Name::Query(name) => Definition::Query(Arc::new(QueryDef::sample(name, &def))),
+            Name::Shape(shape) => Definition::Query(Arc::new(QueryDef {
+                kind: QueryKind::Shape(shape.clone()),
+                stem: key::shape_stem("mycache", shape.id()),
+                ..QueryDef::sample(shape.id(), &def)
+            })),
         };
         done((def, false))
     }

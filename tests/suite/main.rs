@@ -54,6 +54,8 @@ mod settings;
 mod shard_states;
 mod slow_queries;
 mod spellings;
+mod sql;
+mod sql_safety;
 mod statement_rows;
 mod stress;
 mod switchover;

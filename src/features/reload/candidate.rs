@@ -87,6 +87,7 @@ impl Changes {
         match origin {
             Origin::Table(name) => lists(&self.policies, name),
             Origin::Query(name) => self.queries.contains(name) || !self.excludes.is_empty(),
+            Origin::Shape(_) => !self.excludes.is_empty(),
             Origin::Routines => false,
         }
     }

@@ -39,7 +39,7 @@ impl Job for CheckCatalog {
         for name in &self.names {
             match name {
                 Name::Table(name) => self.check_table(session, blueprint, name).map_err(as_mistake)?,
-                Name::Query(_) => queries.push(definitions::load(session, blueprint, name).map_err(as_mistake)?),
+                _ => queries.push(definitions::load(session, blueprint, name).map_err(as_mistake)?),
             }
         }
         Ok(Checked { queries, folds_names: session.folds_names })

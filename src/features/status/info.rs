@@ -33,9 +33,10 @@ pub fn info(cx: &Context, features: &[&dyn Feature], info: &mut dyn Info) {
     }
 }
 
-/// The busiest are sorted by name, and the others keep the order in which they are quickest to go through.
+/// Shapes come and go, so they have no lines. The busiest are sorted by name, and the others keep the order in which they are quickest to go through.
 fn busiest_first<'a>(cx: &'a Context) -> Vec<&'a Table> {
-    let mut tables: Vec<&Table> = cx.cache.tables().map(|(_, table)| table).collect();
+    let mut tables: Vec<&Table> =
+        cx.cache.tables().map(|(_, table)| table).filter(|table| table.def().shape().is_none()).collect();
     let reads = |table: &&Table| Reverse(table.stats().get(Count::Hits) + table.stats().get(Count::Misses));
     let mut ranked: Vec<_> = tables.iter().map(reads).zip(0..).collect();
     if ranked.len() > BUSIEST {

@@ -3,7 +3,6 @@
 mod info;
 mod traffic;
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use strum::IntoEnumIterator;
@@ -113,7 +112,7 @@ pub fn of_one(cx: &Context, features: &[&dyn Feature], id: TableId) -> Fields {
     let of_feed = of_coverage(cx, coverage, def.ttl(), lag(cx, current));
     let mut fields = match def {
         Definition::Query(def) => {
-            let head = vec![("query", Reply::text(&def.name)), ("invalidation", Reply::text(invalidation(table)))];
+            let head = vec![("query", Reply::text(&def.name)), ("invalidation", Reply::text(table.invalidation()))];
             [head, of_feed, vec![("indexed_results", Reply::count(table.indexed_results()))]].concat()
         }
         Definition::Table(def) => {
@@ -146,19 +145,10 @@ fn of_all_queries(cx: &Context) -> Reply {
     let lines = names.map(|label| {
         let loaded = tables::id_of_query(cx, label.as_bytes()).and_then(|id| cx.cache.table(id));
         let failure = || cx.tables.required().failing().get(label).map(|error| &*error.message);
-        let state = loaded.map_or_else(|| failure().unwrap_or("not loaded yet").into(), invalidation);
+        let state = loaded.map_or_else(|| failure().unwrap_or("not loaded yet").into(), Table::invalidation);
         Reply::text([label, ": ", &state].concat())
     });
     Reply::Array(lines.collect())
-}
-
-/// Which changes evict which of the query's results, and why.
-fn invalidation(query: &Table) -> Cow<'_, str> {
-    match query.coverage() {
-        Coverage::Binlog => query.explanation().into(),
-        Coverage::None(problem) => format!("no feed: {problem}").into(),
-        _ => "timed: max_stale_ms keeps each result whatever changes".into(),
-    }
 }
 
 fn of_coverage(cx: &Context, coverage: &Coverage, own_ttl: Option<Duration>, lag: Option<Duration>) -> Fields {

@@ -74,14 +74,11 @@ pub fn used_columns<'a>(select: &Select, index: usize, table: &'a Table) -> Vec<
     let source = &select.sources[index];
     let alias = source.alias.to_lowercase();
     let is_mentioned = |name: &str| {
-        select
-            .mentions
-            .iter()
-            .any(|(qualifier, word)| {
-                let names_another = || table.columns.iter().any(|column| column.name.to_lowercase() == *word);
-                (word == name || (may_be_taken_for(word, name) && !names_another()))
-                    && qualifier.as_ref().is_none_or(|own| may_be_taken_for(own, &alias))
-            })
+        select.mentions.iter().any(|(qualifier, word)| {
+            let names_another = || table.columns.iter().any(|column| column.name.to_lowercase() == *word);
+            (word == name || (may_be_taken_for(word, name) && !names_another()))
+                && qualifier.as_ref().is_none_or(|own| may_be_taken_for(own, &alias))
+        })
     };
     let uses_all = source.has_wildcard || is_mentioned("_rowid");
     table.columns.iter().filter(|column| uses_all || is_mentioned(&column.name.to_lowercase())).collect()

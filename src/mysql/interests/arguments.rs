@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::schema::{Comparand, Comparison, Filter, Given, GivenKind, KeyType, QueryDef, Subject, Term, cased, key, sql};
+use crate::schema::{
+    Comparand, Comparison, Filter, Given, GivenKind, KeyType, QueryDef, Subject, Term, cased, key, sql,
+};
 
 pub struct Arguments<'a> {
     /// One for each place in the template, and then one for each value of a list.

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use super::{Arguments, RowSet};
 use crate::base::error::Result;
 use crate::mysql::{Points, Session, Spelled};
-use crate::schema::{GivenKind, 
-    Accepted, Comparand, Comparison, Facet, FacetId, Interest, KeyType, Point, Subject, Term, Test, TextType,
+use crate::schema::{
+    Accepted, Comparand, Comparison, Facet, FacetId, GivenKind, Interest, KeyType, Point, Subject, Term, Test, TextType,
 };
 
 /// Integers up to this size are different doubles. MySQL may compare a column with a string as doubles.

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use super::refusal;
+use crate::base::Problem;
+use crate::base::error::{Result, shown, unless_refused};
 use crate::mysql::analysis::{self, Mode, Relation, Statement, Table};
 use crate::mysql::definitions::{self, Blueprint};
 use crate::mysql::foreign_keys::{self, Ancestry};
 use crate::mysql::{Session, ddl_digest, types};
-use crate::base::Problem;
-use crate::base::error::{Result, shown, unless_refused};
-use crate::schema::{QueryKind, QueryDef, TableName, is_local_engine, key, sql};
+use crate::schema::{QueryDef, QueryKind, TableName, is_local_engine, key, sql};
 use crate::select::{Select, first_volatile};
 
 const DEEPEST_VIEW: usize = 16;
@@ -39,7 +39,12 @@ pub fn parse(session: &Session, sql: &str) -> Result<Select> {
 
 impl<'a> Loader<'a> {
     /// `query` has only its name and its settings so far.
-    pub fn analyse(session: &'a mut Session, blueprint: &'a Blueprint, query: QueryDef, select: Select) -> Result<Self> {
+    pub fn analyse(
+        session: &'a mut Session,
+        blueprint: &'a Blueprint,
+        query: QueryDef,
+        select: Select,
+    ) -> Result<Self> {
         let (volatile, opaque, json_columns, definitions, views) = Default::default();
         let mut loader = Self { session, blueprint, query, volatile, opaque, json_columns, definitions, views };
         let statement = loader.add_select(select, blueprint.scope.database(), 0)?;

@@ -12,7 +12,8 @@ use crate::schema::{QueryDef, QueryKind, Shape, key};
 pub fn load(session: &mut Session, blueprint: &Blueprint, shape: &Shape) -> Result<QueryDef> {
     check_quoting(session, shape)?;
     despite_ddl(|| describe(session, blueprint, shape)).map_err(|error| {
-        let refused = || Error { number: error.number, ..refusal(format!("the statement is not cached: {}", error.message)) };
+        let refused =
+            || Error { number: error.number, ..refusal(format!("the statement is not cached: {}", error.message)) };
         if error.is_outage() { error.clone() } else { refused() }
     })
 }

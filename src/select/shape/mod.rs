@@ -77,11 +77,13 @@ fn check_words(pieces: &[Piece]) -> Result<(), String> {
     for (index, piece) in pieces.iter().enumerate().filter(|(_, piece)| matches!(piece.token, Token::Word(_))) {
         let (word, next) = (piece.token, pieces.get(index + 1).map_or(Token::Symbol(b';'), |next| next.token));
         // Only after the dot of a name is a reserved word a name too.
-        let is_name = matches!(&pieces[..index], [.., table, dot] if table.could_merge() && dot.is(b'.'))
-            && piece.gap.is_empty();
+        let is_name =
+            matches!(&pieces[..index], [.., table, dot] if table.could_merge() && dot.is(b'.')) && piece.gap.is_empty();
         let problem = match () {
             _ if is_name => continue,
-            _ if word.is_any(&["INTO", "PROCEDURE", "LOCK"]) || (word.is("FOR") && next.is_any(&["UPDATE", "SHARE"])) => {
+            _ if word.is_any(&["INTO", "PROCEDURE", "LOCK"])
+                || (word.is("FOR") && next.is_any(&["UPDATE", "SHARE"])) =>
+            {
                 "it must be a SELECT that neither writes nor locks"
             }
             _ if word.is("TABLE") => "it has a TABLE statement; write SELECT",
@@ -122,7 +124,9 @@ fn value_at<'a>(
     // MySQL names a column after its text, so there a literal has to come back just as it was.
     let touches = |piece: Option<&Piece>, gap: &str| gap.is_empty() && piece.is_some_and(Piece::could_merge);
     let comes_back = || {
-        given.literal() == typed && !touches(before.last(), rest[0].gap) && !touches(next, next.map_or("", |own| own.gap))
+        given.literal() == typed
+            && !touches(before.last(), rest[0].gap)
+            && !touches(next, next.map_or("", |own| own.gap))
     };
     (!position.names_column() || comes_back()).then_some((Some(given), count))
 }

@@ -16,9 +16,31 @@ const LEADS: [&str; 19] = [
 
 /// The words whose parentheses hold lengths, paths and other things that have to be literals.
 const TAKE_LITERALS: [&str; 25] = [
-    "CHAR", "NCHAR", "VARCHAR", "CHARACTER", "BINARY", "DECIMAL", "DEC", "NUMERIC", "FLOAT", "DOUBLE", "DATETIME",
-    "TIME", "TIMESTAMP", "BY", "NTILE", "LAG", "LEAD", "NTH_VALUE", "JSON_TABLE", "JSON_VALUE", "COLUMNS", "COUNT",
-    "WEIGHT_STRING", "PERCENTILE_CONT", "PERCENTILE_DISC",
+    "CHAR",
+    "NCHAR",
+    "VARCHAR",
+    "CHARACTER",
+    "BINARY",
+    "DECIMAL",
+    "DEC",
+    "NUMERIC",
+    "FLOAT",
+    "DOUBLE",
+    "DATETIME",
+    "TIME",
+    "TIMESTAMP",
+    "BY",
+    "NTILE",
+    "LAG",
+    "LEAD",
+    "NTH_VALUE",
+    "JSON_TABLE",
+    "JSON_VALUE",
+    "COLUMNS",
+    "COUNT",
+    "WEIGHT_STRING",
+    "PERCENTILE_CONT",
+    "PERCENTILE_DISC",
 ];
 
 /// What the commas separate.

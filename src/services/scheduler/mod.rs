@@ -22,6 +22,7 @@ use crate::mysql::Sighting;
 use crate::ports::Subject;
 use crate::ports::{Binlog, Finished, Mysql, Task};
 use crate::schema::TableTag;
+use crate::schema::sql::Quoting;
 
 /// The pool counts as starved once it has been crowded for this long.
 const LONGEST_CROWDING: Duration = Duration::from_secs(1);
@@ -65,6 +66,11 @@ impl Scheduler {
 
     pub fn is_balanced(&self) -> bool {
         self.mysql.as_ref().is_some_and(|mysql| mysql.is_balanced())
+    }
+
+    /// How the server reads quotes. `None` until a connection has shown that.
+    pub fn quoting(&self) -> Option<Quoting> {
+        self.sighting.quoting
     }
 
     pub fn running(&self) -> usize {
