@@ -9,6 +9,7 @@ pub enum Code {
     NoTable,
     NoColumn,
     NoQuery,
+    NoIndex,
     BadId,
     NoPerm,
     ReadOnly,
@@ -52,7 +53,11 @@ impl Error {
         Code::Err.because("internal error in mycache; the Redis log has the details")
     }
 
-    /// For rows that a job had no memory for. Whoever sent the job asks for them again, so no client sees this.
+    pub fn damaged_result() -> Self {
+        Code::Err.because("the stored result is damaged; delete its key")
+    }
+
+    /// For rows that a job had no memory or time for. Whoever sent the job asks for them again, so no client sees this.
     pub fn unread() -> Self {
         // As an outage, it has the connection replaced if it ends the whole job.
         Self { number: Some(UNREAD), ..Code::MysqlTimeout.because("the rows were too large for one read") }

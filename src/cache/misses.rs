@@ -8,13 +8,16 @@ use std::time::Duration;
 use super::BatchSize;
 use crate::base::{HashMap, Hasher, Tick};
 use crate::config::Rules;
-use crate::schema::Key;
+use crate::schema::{Key, QueryDef};
 use indexmap::IndexMap;
 
 use super::recent_changes::ReadStart;
 
 /// The most that the keys of one batch add up to, which keeps its SQL short.
 const MOST_KEY_BYTES: usize = 256 << 10;
+const MOST_RESULTS_AT_ONCE: usize = 32;
+/// MySQL compares each row that it finds with every value.
+const MOST_FOUND_AT_ONCE: usize = 64;
 const RESULTS_RELOADED_AT_ONCE: usize = 3;
 
 /// One id of one waiting call.
@@ -93,6 +96,8 @@ pub struct Misses {
     /// Oldest first.
     sent: Vec<SentRead>,
     size: BatchSize,
+    /// For a query, how many of the next reads go out alone, because one that they shared has handed them back.
+    alone: Option<usize>,
     /// How many keys have lately been wanted at one time.
     demand: usize,
 }
@@ -115,6 +120,7 @@ impl Misses {
             sent,
             size: BatchSize::up_to(BatchSize::MOST_ROWS),
             longest_fill: Duration::ZERO,
+            alone: None,
             last_took: None,
             was_overtaken: true,
             patience: Duration::ZERO,
@@ -122,9 +128,14 @@ impl Misses {
         }
     }
 
-    /// For a query, which has to be run once for each key.
-    pub fn one_at_a_time(patience: Duration) -> Self {
-        Self { size: BatchSize::up_to(1), patience, ..Self::batched() }
+    pub fn of_query(query: &QueryDef) -> Self {
+        let most = match query.find_plan() {
+            Some(_) => MOST_FOUND_AT_ONCE,
+            None if query.may_share_round_trips() => MOST_RESULTS_AT_ONCE,
+            None => 1,
+        };
+        let patience = query.timeout.unwrap_or_default();
+        Self { size: BatchSize::up_to(most), patience, alone: Some(0), ..Self::batched() }
     }
 
     /// The start of the latest read of `key`, if it is out. Only that one can be joined.
@@ -155,10 +166,11 @@ impl Misses {
         self.queued.insert(key, readers);
     }
 
-    /// Puts a key that its read had no memory for at the front of the queue.
+    /// Puts a key that its read had no memory or time for at the front of the queue.
     pub fn put_back(&mut self, key: Key, SentKey { mut early, late, .. }: SentKey) {
         let queued = self.queued();
         early.add(late);
+        self.alone = self.alone.map(|alone| alone + 1);
         self.want(key, early, false);
         self.order.rotate_right(self.queued() - queued);
     }
@@ -204,7 +216,7 @@ impl Misses {
     /// Reloads wait behind misses. One batch of rows runs at a time, or a few results.
     pub fn has_room_for_reloads(&self) -> bool {
         let running = || self.running().filter(|read| read.keys.values().any(|sent| sent.early.is_reload)).count();
-        self.order.is_empty() && running() < if self.size.most() == 1 { RESULTS_RELOADED_AT_ONCE } else { 1 }
+        self.order.is_empty() && running() < if self.alone.is_some() { RESULTS_RELOADED_AT_ONCE } else { 1 }
     }
 
     pub fn want_reload(&mut self, key: Key) {
@@ -239,7 +251,7 @@ impl Misses {
     }
 
     pub fn batch_size(&self) -> usize {
-        self.size.rows()
+        if self.alone > Some(0) { 1 } else { self.size.rows() }
     }
 
     pub fn size_mut(&mut self) -> &mut BatchSize {
@@ -260,6 +272,7 @@ impl Misses {
         if keys.is_empty() {
             return None;
         }
+        self.alone = self.alone.map(|alone| alone.saturating_sub(1));
         self.sent.push(SentRead { start, keys, is_running: true });
         self.sent.last()
     }

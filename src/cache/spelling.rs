@@ -24,6 +24,7 @@ pub fn name_fingerprint(name: &Name) -> u64 {
     match name {
         Name::Table(name) => fingerprint(name.to_string().to_lowercase().as_bytes()),
         Name::Query(name) => fingerprint(name.as_bytes()),
+        Name::Find(find) => fingerprint(format!("{}:{}", find.table, find.columns.join(",")).as_bytes()),
         Name::Shape(shape) => fingerprint(shape.id().as_bytes()),
     }
 }

@@ -48,10 +48,7 @@ impl Table {
             validity: Validity::new(now),
             changes: RecentChanges::default(),
             exotic_keys: ExoticKeys::default(),
-            misses: match def.as_query() {
-                Some(query) => Misses::one_at_a_time(query.timeout.unwrap_or_default()),
-                None => Misses::batched(),
-            },
+            misses: def.as_query().map_or_else(Misses::batched, |query| Misses::of_query(query)),
             reloads: Reloads::default(),
             index: ResultIndex::default(),
             stats,

@@ -4,7 +4,7 @@ use crate::base::error::{Code, Error, Result, shown};
 use crate::schema::{Key, TableDef, slot};
 use crate::services::Call;
 
-const MOST_IDS: usize = 10_000;
+pub const MOST_IDS: usize = 10_000;
 /// MySQL allows no more columns in a key.
 const MOST_PARTS: usize = 32;
 /// Nor more in a table.

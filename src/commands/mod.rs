@@ -1,14 +1,17 @@
 //! The commands: their metadata here, and in the submodules how each reads its arguments and shapes its reply.
 
 mod admin;
+mod batch;
 mod evict;
+mod find;
 mod hooks;
 mod ids;
+mod options;
 mod query;
 mod read;
 mod write;
 
-use crate::ports::Argument::{self, Clause, Flag, Integer, Optional, Repeated, Text};
+use crate::ports::Argument::{self, Clause, Flag, Group, Integer, Optional, Repeated, Text};
 use crate::ports::{Command, Reply, Routing};
 use crate::runtime::{Registered, Turn, operations};
 use crate::services::tables::{self, Loaded};
@@ -73,9 +76,20 @@ pub static ALL: &[Registered] = &[
         },
         read::get_key,
     ),
-    (Command { name: "mycache.mget", summary: "Returns several rows of a table", ..MANY_ROWS }, read::mget),
     (
-        Command { name: "mycache.mgetjson", summary: "Returns several rows of a table as JSON", ..MANY_ROWS },
+        Command {
+            name: "mycache.mget",
+            summary: "Returns several rows of a table. It takes only ids; BATCH has GET's options",
+            ..MANY_ROWS
+        },
+        read::mget,
+    ),
+    (
+        Command {
+            name: "mycache.mgetjson",
+            summary: "Returns several rows of a table as JSON. It takes only ids; BATCH has GET's options",
+            ..MANY_ROWS
+        },
         read::mget_json,
     ),
     (Command { name: "mycache.key", summary: "Returns a row's Redis key", complexity: "O(1)", ..ONE_ROW }, read::key),
@@ -101,6 +115,37 @@ pub static ALL: &[Registered] = &[
             ..ONE_ROW
         },
         query::sql,
+    ),
+    (
+        Command {
+            name: "mycache.find",
+            summary: "Returns the rows whose indexed columns have these values, from the cache if they are there",
+            complexity: "O(N) where N is the size of the result",
+            arity: -4,
+            routing: Routing::Word(3),
+            arguments: &[
+                TABLE,
+                Text("column[,column...]"),
+                Repeated(&Text("value")),
+                FIELDS,
+                Optional(&Clause("LIMIT", &[Integer("rows")])),
+                JSON,
+                FRESH,
+            ],
+            ..ONE_ROW
+        },
+        find::find,
+    ),
+    (
+        Command {
+            name: "mycache.batch",
+            summary: "Runs several of GET, FIND, QUERY and SQL, each after its number of words, and returns their replies",
+            complexity: "O(N) where N is the size of the replies",
+            routing: Routing::None,
+            arguments: &[Repeated(&Group("read", &[Integer("numwords"), Repeated(&Text("word"))]))],
+            ..ONE_ROW
+        },
+        batch::batch,
     ),
     (
         Command {

@@ -38,14 +38,21 @@ pub fn sql(turn: &mut Turn, call: &Call) -> Outcome {
 
 /// Gives the view, and whether the read must be fresh.
 fn parse_options(options: &[&[u8]]) -> Result<(View, bool), String> {
-    let (mut view, mut wants_fresh) = (View::Rows, false);
+    let (mut is_json, mut has_columns, mut wants_fresh) = (false, false, false);
     for word in options {
         match word {
-            _ if word.eq_ignore_ascii_case(b"JSON") => view = View::JsonRows,
+            _ if word.eq_ignore_ascii_case(b"JSON") => is_json = true,
+            _ if word.eq_ignore_ascii_case(b"COLUMNS") => has_columns = true,
             _ if word.eq_ignore_ascii_case(b"FRESH") => wants_fresh = true,
             _ => return Err(format!("unexpected {}", shown(word))),
         }
     }
+    let view = match (has_columns, is_json) {
+        (false, false) => View::Rows(None),
+        (false, true) => View::JsonRows(None),
+        (true, false) => View::Columns,
+        (true, true) => View::JsonColumns,
+    };
     Ok((view, wants_fresh))
 }
 

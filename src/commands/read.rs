@@ -1,9 +1,7 @@
 //! GET, GETKEY, MGET, MGETJSON and KEY.
 
-use std::rc::Rc;
-
+use super::options::RowOptions;
 use super::{ids, on_named_table, on_table};
-use crate::base::HashSet;
 use crate::base::error::{Code, Result, shown};
 use crate::features::client_caches;
 use crate::ports::{Permission, Reply};
@@ -43,25 +41,16 @@ fn get_one(turn: &mut Turn, call: &Call, table: Loaded, key: Key, options: &[&[u
 }
 
 fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(View, bool)> {
-    let (mut columns, mut is_json, mut wants_fresh) = (None::<Rc<[usize]>>, false, false);
+    let mut given = RowOptions::default();
     while let Some(word) = options.split_off_first() {
-        if word.eq_ignore_ascii_case(b"JSON") {
-            is_json = true;
-        } else if word.eq_ignore_ascii_case(b"FRESH") {
-            wants_fresh = true;
-        } else if word.eq_ignore_ascii_case(b"FIELDS") && columns.is_none() {
-            let names = ids::counted(&mut options, 1, "FIELDS", "columns")?;
-            columns = Some(names.iter().map(|name| def.column(name)).collect::<Result<_>>()?);
-        } else {
+        if !given.take(def, word, &mut options)? {
             let (word, key) = (shown(word), def.key_names().join(", "));
             return Err(
                 Code::Err.because(format!("unexpected {word} after the id ({key}); expected FIELDS, JSON or FRESH"))
             );
         }
     }
-    if is_json && columns.as_ref().is_some_and(|all| all.iter().collect::<HashSet<_>>().len() < all.len()) {
-        return Err(Code::Err.because("a JSON object cannot have a column twice"));
-    }
+    let RowOptions { columns, is_json, wants_fresh } = given.checked()?;
     Ok((if is_json { View::Json(columns) } else { View::Pairs(columns) }, wants_fresh))
 }
 

@@ -67,6 +67,13 @@ impl Access for User {
         Err(Code::NoPerm.because(format!("this user has no permissions to run the {name} command in database {db}")))
     }
 
+    fn admitted_to(&self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<Rc<dyn Access>> {
+        let name = self.name.as_ref().map(|name| Str::new(name.bytes()));
+        let mut user = Self { name, selectors: SmallVec::new(), running: None };
+        user.admit(command, arguments, db)?;
+        Ok(Rc::new(user))
+    }
+
     fn check(&self, key: &[u8], permission: Permission) -> Result<()> {
         let flags = match permission {
             Permission::ReadEveryRow if self.selectors.iter().any(|own| own.allows_every_row(key)) => return Ok(()),

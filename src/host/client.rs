@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::acl::User;
@@ -84,6 +85,10 @@ impl Access for Client {
         self.user.admit(command, arguments, db)
     }
 
+    fn admitted_to(&self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<Rc<dyn Access>> {
+        self.user.admitted_to(command, arguments, db)
+    }
+
     fn check(&self, key: &[u8], permission: Permission) -> Result<()> {
         self.user.check(key, permission)
     }
@@ -135,6 +140,10 @@ struct Parked {
 impl Access for Parked {
     fn admit(&mut self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<()> {
         self.user.admit(command, arguments, db)
+    }
+
+    fn admitted_to(&self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<Rc<dyn Access>> {
+        self.user.admitted_to(command, arguments, db)
     }
 
     fn check(&self, key: &[u8], permission: Permission) -> Result<()> {

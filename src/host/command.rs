@@ -99,6 +99,9 @@ impl Kept {
             Argument::Flag(word) => {
                 (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_PURE_TOKEN, word, &[][..])
             }
+            Argument::Group(name, inner) => {
+                (name, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, "", inner)
+            }
             Argument::Clause(word, inner) => {
                 (word, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_BLOCK, word, inner)
             }

@@ -9,8 +9,7 @@ use std::time::Duration;
 
 use crate::base::{HashMap, Tick};
 use crate::cache::{Stamp, identity};
-use crate::ports::{Form, Protocol, Reply};
-use strum::IntoEnumIterator;
+use crate::ports::{Form, Reply};
 
 use super::Gil;
 use super::output;
@@ -83,6 +82,7 @@ impl Memos {
     ) {
         let name = identity(key);
         if row_bytes > LARGEST_ROW
+            || matches!(reply, Reply::Error(_))
             || MEMOS.with(|all| all.bytes + row_bytes < all.most_bytes && all.is_hot(name)) != Some(true)
         {
             return;
@@ -91,8 +91,7 @@ impl Memos {
         // The key's expiry counts whole milliseconds.
         let expiry =
             u64::try_from(left).map_or(Tick::NEVER, |left| opened.after(Duration::from_millis(left.saturating_sub(1))));
-        let resp: Rc<[u8]> =
-            output::encode(reply, if form == Form::Resp3 { Protocol::Resp3 } else { Protocol::Resp2 }).into();
+        let resp: Rc<[u8]> = output::encode(reply, form.protocol()).into();
         MEMOS.with(|all| {
             all.bytes += resp.len() + OVERHEAD;
             let replaced = all.memos.insert((name, form), Memo { resp, stamp, expiry, opened, hits: 0 });
@@ -109,7 +108,7 @@ impl Memos {
     pub(super) fn forget(key: &[u8]) {
         MEMOS.with(|all| {
             let Some(name) = (!all.memos.is_empty()).then(|| identity(key)) else { return };
-            let forgotten = Form::iter().filter_map(|form| all.memos.remove(&(name, form)));
+            let forgotten = Form::ALL.into_iter().filter_map(|form| all.memos.remove(&(name, form)));
             all.bytes -= forgotten.map(|memo| memo.resp.len() + OVERHEAD).sum::<usize>();
         });
     }

@@ -4,9 +4,9 @@ use redis_module::raw::RedisModuleCtx;
 
 use super::string::c_line;
 use super::{Gil, raw_reply};
-use crate::base::error::{Code, one_line};
+use crate::base::error::{Error, one_line};
 use crate::ports::{Protocol, Reply};
-use crate::schema::result_set;
+use crate::schema::result_set::Unpacked;
 
 /// A string this long goes to Redis as it is, which saves two copies.
 const LONG_STRING: usize = 2048;
@@ -67,18 +67,16 @@ impl Encoder {
                     self.push(value);
                 }
             }
-            Reply::Rows(result) => {
-                let Some((columns, cells)) = result_set::unpack(&result.1) else {
-                    return self.push(&Reply::Error(Code::Err.because("the stored result is damaged; delete its key")));
-                };
-                let (names, values) = cells.split_at(columns);
-                self.line(b'*', values.len() / columns);
-                for row in values.chunks(columns) {
-                    self.map(columns);
-                    names.iter().zip(row).flat_map(|(name, value)| [name, value]).for_each(|cell| self.value(*cell));
-                    self.flush_if_full();
+            Reply::Rows { result, columns } => {
+                match Unpacked::new(&result.1).filter(|own| own.has(columns.as_deref().unwrap_or_default())) {
+                    Some(result) => self.rows(&result, columns.as_deref()),
+                    None => self.push(&Reply::Error(Error::damaged_result())),
                 }
             }
+            Reply::Columns(result) => match Unpacked::new(&result.1) {
+                Some(result) => self.columns_and_rows(&result),
+                None => self.push(&Reply::Error(Error::damaged_result())),
+            },
             Reply::Row { def, row, columns } => {
                 let fields = def.fields();
                 let count = columns.as_ref().map_or(fields.len(), |columns| columns.len());
@@ -90,6 +88,35 @@ impl Encoder {
             }
         }
         self.flush_if_full();
+    }
+
+    fn rows(&mut self, result: &Unpacked, columns: Option<&[usize]>) {
+        let count = columns.map_or(result.types.len(), <[usize]>::len);
+        self.line(b'*', result.rows().len());
+        for row in result.rows() {
+            self.map(count);
+            for column in (0..count).map(|index| columns.map_or(index, |columns| columns[index])) {
+                self.value(result.names()[column]);
+                self.value(row[column]);
+            }
+            self.flush_if_full();
+        }
+    }
+
+    fn columns_and_rows(&mut self, result: &Unpacked) {
+        self.line(b'*', 2);
+        self.line(b'*', result.types.len());
+        for (name, kind) in result.names().iter().zip(&result.types) {
+            self.line(b'*', 2);
+            self.value(*name);
+            self.value(Some(<&str>::from(kind).as_bytes()));
+        }
+        self.line(b'*', result.rows().len());
+        for row in result.rows() {
+            self.line(b'*', row.len());
+            row.iter().for_each(|value| self.value(*value));
+            self.flush_if_full();
+        }
     }
 
     fn line(&mut self, kind: u8, number: impl itoa::Integer) {

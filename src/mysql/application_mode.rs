@@ -1,4 +1,6 @@
-//! Runs a catalog's SQL under the server's global `sql_mode`, on a connection whose own mode is empty.
+//! Runs a query's SQL under the server's global `sql_mode`, on a connection whose own mode is empty.
+
+use std::time::Duration;
 
 use mysql::prelude::Queryable;
 use mysql::{ResultSet, Text};
@@ -8,6 +10,15 @@ use crate::base::error::{Code, Error, Result};
 use crate::schema::sql::Quoting;
 
 const RESET: &str = "SET sql_mode = ''";
+
+/// SELECTs that are sent together.
+pub struct Script<'a> {
+    pub selects: &'a [String],
+    /// If not, they run under the connection's own mode.
+    pub as_application: bool,
+    /// For each of them, in place of the connection's own. It needs `as_application`.
+    pub time_limit: Option<Duration>,
+}
 
 impl Session {
     pub(super) fn application_has(&self, flag: &str) -> bool {
@@ -28,36 +39,62 @@ impl Session {
             let columns = statement.columns().to_vec();
             self.conn.close(statement).map(|()| columns)
         });
-        self.reset_after(columns.map_err(Error::from))
+        self.reset_after(RESET, columns.map_err(Error::from))
     }
 
-    /// Gives the rows of a SELECT to `read`. The statements that switch the mode are sent with it, so they cost no
-    /// round trip.
-    pub(super) fn select_as_application<T>(
+    /// Gives the rows of each SELECT to `read`, with its index. They take one round trip, with the statements that
+    /// switch the mode.
+    ///
+    /// The failure of a lone SELECT is an error. Of several, those before the first failure are returned, or as many as
+    /// fit in a packet.
+    pub(super) fn select_each<T>(
         &mut self,
-        select: &str,
-        read: impl FnOnce(ResultSet<Text>) -> Result<T>,
-    ) -> Result<T> {
-        let script = format!("{}; {select}; {RESET}", self.set_application_mode());
-        let outcome = self.conn.query_iter(script).map_err(Error::from).and_then(|mut results| {
-            let finish = |set: Option<ResultSet<Text>>| -> Result<()> {
-                Ok(set.ok_or_else(Error::internal)?.try_for_each(|row| row.map(drop))?)
-            };
-            finish(results.iter())?;
-            let value = read(results.iter().ok_or_else(Error::internal)?)?;
-            finish(results.iter()).map(|()| value)
+        Script { selects, as_application, time_limit }: Script,
+        mut read: impl FnMut(usize, ResultSet<Text>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let limited =
+            |limit: Option<Duration>| limit.map(|limit| format!(", {}", self.time_limit(limit))).unwrap_or_default();
+        let reset = format!("{RESET}{}", limited(time_limit.and(Some(self.timeout))));
+        let mut statements = Vec::from_iter(as_application.then(|| self.set_application_mode() + &limited(time_limit)));
+        let (first, mut bytes) = (statements.len(), 0);
+        for select in selects {
+            bytes += select.len();
+            if statements.len() == first || bytes < self.longest_packet / 2 {
+                statements.push(select.clone());
+            }
+        }
+        let (sent, mut values) = (first..statements.len(), Vec::new());
+        statements.extend(as_application.then(|| reset.clone()));
+        let outcome = self.conn.query_iter(statements.join("; ")).map_err(Error::from).and_then(|mut results| {
+            for index in 0..statements.len() {
+                let mut rows = results.iter().ok_or_else(Error::internal)?;
+                if sent.contains(&index) {
+                    values.push(read(index - first, rows)?);
+                } else {
+                    rows.try_for_each(|row| row.map(drop))?;
+                }
+            }
+            Ok(())
         });
-        if outcome.is_ok() { outcome } else { self.reset_after(outcome) }
+        let is_connection_fit = |error: &Error| !error.is_outage() || error.is_unread() || error.is_server_timeout();
+        let outcome = match outcome {
+            Ok(()) => return Ok(values),
+            // The connection's own time limit has passed, so the callers have gone.
+            Err(error) if error.is_server_timeout() && time_limit.is_none() => Err(error),
+            Err(error) if selects.len() > 1 && is_connection_fit(&error) => Ok(values),
+            Err(error) => Err(error),
+        };
+        if as_application { self.reset_after(&reset, outcome) } else { outcome }
     }
 
     fn set_application_mode(&self) -> String {
         format!("SET sql_mode = '{}'", self.application_mode)
     }
 
-    fn reset_after<T>(&mut self, outcome: Result<T>) -> Result<T> {
+    fn reset_after<T>(&mut self, reset: &str, outcome: Result<T>) -> Result<T> {
         // After an outage the pool restores or closes the connection.
         if !outcome.as_ref().is_err_and(Error::is_outage) {
-            self.run(RESET).map_err(|error| Error { code: Code::MysqlDown, ..error })?;
+            self.run(reset).map_err(|error| Error { code: Code::MysqlDown, ..error })?;
         }
         outcome
     }

@@ -1,5 +1,6 @@
 //! Discovers a table's columns and key.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -53,6 +54,7 @@ pub fn load(session: &mut Session, blueprint: &Blueprint, name: &Name) -> Result
     Ok(match name {
         Name::Table(name) => Definition::Table(load_table(session, blueprint, name)?.into()),
         Name::Query(name) => Definition::Query(queries::catalog::load(session, blueprint, name)?.into()),
+        Name::Find(find) => Definition::Query(queries::find::load(session, blueprint, find)?.into()),
         Name::Shape(shape) => Definition::Query(queries::shape::load(session, blueprint, shape)?.into()),
     })
 }
@@ -239,6 +241,8 @@ pub struct Index {
     pub is_unique: bool,
     /// Whether it is unique, allows no NULL, and has no expression.
     pub identifies_rows: bool,
+    /// Whether MySQL can look up a value in it. A full-text, spatial, hashed or invisible one is of no use for that.
+    pub finds_values: bool,
 }
 
 /// MySQL lists the primary key, or its stand-in, first.
@@ -251,7 +255,16 @@ pub fn indexes(session: &mut Session, name: &TableName) -> Result<Vec<Index>> {
     let parts = session.records(&format!("SHOW KEYS FROM {}", sql::table(name)))?;
     let indexes = parts.chunk_by(|a, b| a.bytes(KEY_NAME) == b.bytes(KEY_NAME)).map(|key| {
         let is_unique = key[0].number(NON_UNIQUE) == 0;
+        let is_unusable = |(name, value): (Cow<str>, &[u8])| {
+            matches!(
+                (&*name, value),
+                ("Index_type", b"FULLTEXT" | b"SPATIAL" | b"HASH" | b"VECTOR")
+                    | ("Visible", b"NO")
+                    | ("Ignored", b"YES")
+            )
+        };
         Index {
+            finds_values: !key[0].named_values().any(is_unusable),
             name: key[0].text(KEY_NAME),
             columns: key.iter().map(|part| part.text(COLUMN_NAME)).collect(),
             prefixed: key.iter().filter(|part| !part.is_null(SUB_PART)).map(|part| part.text(COLUMN_NAME)).collect(),

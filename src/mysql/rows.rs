@@ -45,7 +45,7 @@ pub fn fetch(
 
 /// Whether MySQL refused an id that the column's character set or type cannot hold. One such id fails the whole
 /// statement.
-fn is_about_a_value(error: &Error) -> bool {
+pub(super) fn is_about_a_value(error: &Error) -> bool {
     matches!(error.number, Some(1267 | 1270 | 1271 | 1292 | 1366 | 1525 | 3854 | 3988))
 }
 

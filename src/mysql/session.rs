@@ -105,10 +105,8 @@ impl Session {
 
     fn configure(&mut self) -> Result<()> {
         let timeout = self.timeout;
-        let own_settings = match self.flavor {
-            Flavor::MariaDb => format!("max_statement_time = {}, query_cache_type = OFF", timeout.as_secs_f64()),
-            Flavor::MySql => format!("max_execution_time = {}", timeout.as_millis()),
-        };
+        let no_query_cache = if self.flavor == Flavor::MariaDb { ", query_cache_type = OFF" } else { "" };
+        let own_settings = self.time_limit(timeout) + no_query_cache;
         // The server's defaults are the application's. They may allow dirty reads, cut results short, or have COMMIT
         // begin another transaction or close the connection.
         self.run(&format!(
@@ -119,6 +117,14 @@ impl Session {
             (timeout * 3 / 4).as_secs().max(1),
         ))?;
         self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    }
+
+    /// The setting that stops a SELECT after `limit`.
+    pub(super) fn time_limit(&self, limit: Duration) -> String {
+        match self.flavor {
+            Flavor::MariaDb => format!("max_statement_time = {}", limit.as_secs_f64()),
+            Flavor::MySql => format!("max_execution_time = {}", limit.as_millis().max(1)),
+        }
     }
 
     /// Undoes what a job that stopped halfway may have left behind.

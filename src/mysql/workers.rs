@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+/// The syntax tree of a query can be thousands of operators deep. Only the pages that are used take memory.
+const STACK_BYTES: usize = 32 << 20;
 const IDLE_LIFETIME: Duration = Duration::from_secs(60);
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -35,7 +37,11 @@ impl Workers {
             self.0.posted.notify_one();
         } else {
             let shared = self.0.clone();
-            if let Err(error) = std::thread::Builder::new().name("mycache-worker".into()).spawn(move || shared.work()) {
+            if let Err(error) = std::thread::Builder::new()
+                .name("mycache-worker".into())
+                .stack_size(STACK_BYTES)
+                .spawn(move || shared.work())
+            {
                 log::warn!("cannot start a worker thread, so the job waits for a running one: {error}");
             }
         }

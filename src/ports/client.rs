@@ -1,5 +1,6 @@
 //! The client that makes a call, while its command runs and while it waits.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::{Command, Reply};
@@ -15,7 +16,7 @@ pub enum Permission {
     Delete,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Resp2,
     Resp3,
@@ -25,6 +26,9 @@ pub enum Protocol {
 pub trait Access {
     /// Checks the command itself, with the rows in database `db`. No key is allowed before this has succeeded.
     fn admit(&mut self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<()>;
+
+    /// What the same user may do in another command, which is checked like `admit`. Its refusals are not logged.
+    fn admitted_to(&self, command: &Command, arguments: &[&[u8]], db: i32) -> Result<Rc<dyn Access>>;
 
     fn check(&self, key: &[u8], permission: Permission) -> Result<()>;
 }

@@ -45,6 +45,8 @@ pub enum Argument {
     Flag(&'static str),
     /// A word, then these arguments.
     Clause(&'static str, &'static [Argument]),
+    /// These arguments together, under a name that is not typed.
+    Group(&'static str, &'static [Argument]),
     Optional(&'static Argument),
     Repeated(&'static Argument),
 }
@@ -54,6 +56,7 @@ impl Argument {
         match self {
             Self::Text(word) | Self::Integer(word) | Self::Flag(word) => (*word).to_owned(),
             Self::Clause(word, arguments) => usage(word, arguments),
+            Self::Group(_, arguments) => usage("", arguments).trim_start().into(),
             Self::Optional(argument) => format!("[{}]", argument.usage()),
             Self::Repeated(argument) => format!("{0} [{0} ...]", argument.usage()),
         }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use super::Protocol;
 use super::Reply;
 use crate::base::Shares;
 use crate::base::{Problem, Tick};
@@ -112,11 +113,26 @@ pub trait Cluster {
 }
 
 /// How a reply is encoded.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, strum::EnumIter)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Form {
-    Resp2,
-    Resp3,
+    Pairs(Protocol),
+    Columns(Protocol),
     Json,
+}
+
+impl Form {
+    pub const ALL: [Self; 5] = [
+        Self::Pairs(Protocol::Resp2),
+        Self::Pairs(Protocol::Resp3),
+        Self::Json,
+        Self::Columns(Protocol::Resp2),
+        Self::Columns(Protocol::Resp3),
+    ];
+
+    /// JSON is the same in both.
+    pub fn protocol(self) -> Protocol {
+        if let Self::Pairs(protocol) | Self::Columns(protocol) = self { protocol } else { Protocol::Resp2 }
+    }
 }
 
 /// What a reader wants of an entry.

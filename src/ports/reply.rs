@@ -20,8 +20,13 @@ pub enum Reply {
         row: Rc<(Key, Row)>,
         columns: Option<Rc<[usize]>>,
     },
-    /// A query's result, as an array of rows.
-    Rows(Rc<(Key, Row)>),
+    /// A query's result, as an array of such rows.
+    Rows {
+        result: Rc<(Key, Row)>,
+        columns: Option<Rc<[usize]>>,
+    },
+    /// The same as its columns' names and types, and then its rows as arrays of values.
+    Columns(Rc<(Key, Row)>),
     /// RESP, in the protocol of the client that it is for.
     Encoded(Rc<[u8]>),
 }
@@ -35,7 +40,7 @@ impl Reply {
     pub fn row_size(&self) -> usize {
         match self {
             Self::Bulk(bytes) => bytes.len(),
-            Self::Row { row, .. } => row.1.size(),
+            Self::Row { row, .. } | Self::Rows { result: row, .. } | Self::Columns(row) => row.1.size(),
             Self::Encoded(resp) => resp.len(),
             _ => 0,
         }

@@ -4,7 +4,7 @@
 //! command, timer or event, the node lends them out as a `Turn`. Nothing here waits, reads the system's clock or names
 //! the module API, so the simulation runs it as it is.
 
-mod calling;
+pub mod calling;
 mod features;
 mod node;
 pub mod operations;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Backing, Cascade, Column, Key, QueryDef, QueryKind, Shape, TableDef, TableName, fingerprint, result_set, sql,
+    Backing, Cascade, Column, Find, Key, QueryDef, QueryKind, Shape, TableDef, TableName, fingerprint, result_set, sql,
 };
 use crate::base::Problem;
 
@@ -24,6 +24,7 @@ pub enum Name {
     Query(String),
     Table(TableName),
     Shape(Shape),
+    Find(Find),
 }
 
 /// Something that definitions are made from, so that a change to it outdates them.
@@ -42,7 +43,7 @@ impl Name {
     pub fn as_table(&self) -> Option<&TableName> {
         match self {
             Self::Table(name) => Some(name),
-            Self::Query(_) | Self::Shape(_) => None,
+            _ => None,
         }
     }
 
@@ -51,6 +52,7 @@ impl Name {
             Self::Table(name) => Origin::Table(name),
             Self::Query(name) => Origin::Query(name),
             Self::Shape(shape) => Origin::Shape(shape),
+            Self::Find(find) => Origin::Table(&find.table),
         }
     }
 }
@@ -80,6 +82,7 @@ impl Definition {
             Self::Query(query) => match &query.kind {
                 QueryKind::Catalog => Name::Query(query.name.clone()),
                 QueryKind::Shape(shape) => Name::Shape(shape.clone()),
+                QueryKind::Find(plan) => Name::Find(plan.find.clone()),
             },
         }
     }

@@ -19,7 +19,7 @@ pub(super) fn of(def: &Definition) -> u64 {
     facts.number(VERSION).bytes(def.stem()).list(def.fields(), |facts, field| facts.text(&field.name));
     match def {
         Definition::Table(table) => facts.text("table").table(table),
-        Definition::Query(query) => facts.text("query").query(query),
+        Definition::Query(query) => facts.text("typed query").query(query),
     };
     facts.backing(def.backing()).flag(def.feed_obstacle().is_some()).0.digest()
 }

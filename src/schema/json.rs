@@ -22,15 +22,24 @@ pub fn push_object<'a, 'b>(json: &mut Vec<u8>, members: impl Iterator<Item = (&'
         }
         push_string(json, &column.name);
         json.push(b':');
-        match value {
-            Some(value) => push_value(json, column.json, value),
-            None => json.extend_from_slice(b"null"),
-        }
+        push_value(json, column.json, value);
     }
     json.push(b'}');
 }
 
-fn push_value(json: &mut Vec<u8>, form: JsonForm, value: &[u8]) {
+pub fn push_array<T>(json: &mut Vec<u8>, items: impl IntoIterator<Item = T>, mut push: impl FnMut(&mut Vec<u8>, T)) {
+    json.push(b'[');
+    for (position, item) in items.into_iter().enumerate() {
+        if position > 0 {
+            json.push(b',');
+        }
+        push(json, item);
+    }
+    json.push(b']');
+}
+
+pub fn push_value(json: &mut Vec<u8>, form: JsonForm, value: Option<&[u8]>) {
+    let Some(value) = value else { return json.extend_from_slice(b"null") };
     match form {
         JsonForm::Number => {
             // ZEROFILL pads with zeros that JSON forbids.
@@ -44,6 +53,6 @@ fn push_value(json: &mut Vec<u8>, form: JsonForm, value: &[u8]) {
     }
 }
 
-fn push_string(json: &mut Vec<u8>, text: &str) {
+pub fn push_string(json: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(json, text).expect("writing to memory cannot fail");
 }

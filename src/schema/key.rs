@@ -19,19 +19,24 @@ pub fn stem(prefix: &str, label: &str) -> Key {
 
 /// What every key of a query's results starts with. No row's key does, since its braces follow the second part.
 pub fn query_stem(prefix: &str, name: &[u8]) -> Key {
-    marked_stem(prefix, "query", &[name])
+    marked_stem(prefix, "query", [name])
 }
 
 /// The same for the results of a shape.
 pub fn shape_stem(prefix: &str, id: &str) -> Key {
-    marked_stem(prefix, "sql", &[id.as_bytes()])
+    marked_stem(prefix, "sql", [id.as_bytes()])
 }
 
-fn marked_stem(prefix: &str, mark: &str, names: &[&[u8]]) -> Key {
+/// The same for the results of a FIND.
+pub fn find_stem<'a>(prefix: &str, label: &'a str, columns: impl Iterator<Item = &'a str>) -> Key {
+    marked_stem(prefix, "find", [label].into_iter().chain(columns).map(str::as_bytes))
+}
+
+fn marked_stem<'a>(prefix: &str, mark: &str, names: impl IntoIterator<Item = &'a [u8]>) -> Key {
     let mut stem = Key::from_slice(prefix.as_bytes());
     stem.extend_from_slice(b":@");
     stem.extend_from_slice(mark.as_bytes());
-    names.iter().for_each(|name| push_outside_braces(&mut stem, name));
+    names.into_iter().for_each(|name| push_outside_braces(&mut stem, name));
     stem.push(b':');
     stem
 }

@@ -9,6 +9,7 @@ mod dependency;
 mod engines;
 mod facet;
 mod filter;
+mod find;
 mod fingerprint;
 mod foreign_key;
 mod given;
@@ -31,6 +32,7 @@ mod spelling;
 pub mod sql;
 mod table;
 pub mod temporal;
+mod value_type;
 mod write;
 
 pub use backing::{Backing, Cascade, Cause};
@@ -41,6 +43,7 @@ pub use dependency::{Dependency, Page, PageOrder};
 pub use engines::{engines_that_write_only_own_table, is_local_engine, is_transactional};
 pub use facet::{COUNTED_WEIGHTS, Casing, Facet, FacetId, Point, point_of_weights};
 pub use filter::{Comparand, Comparison, Filter, Subject, Term, cased};
+pub use find::{Find, FindPlan};
 pub use foreign_key::{ForeignKey, LinkedColumn, Reaction};
 pub use given::{Given, GivenKind};
 pub use hash_slot::{SLOTS, slot};
@@ -58,6 +61,7 @@ pub use shape::Shape;
 pub use slots::{Slots, has_own_slot, tag_of};
 pub use spelling::Spelling;
 pub use table::{Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
+pub use value_type::ValueType;
 pub use write::{Action, Change, Field, IfMissing, Value, Write};
 
 /// One load of a table's or a query's definition. A table that is loaded again gets a new id.

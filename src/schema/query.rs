@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
-use super::{Backing, Dependency, Facet, Key, KeyType, Page, Reach, Shape, TableName, Term, Watched, key, table};
+use super::{
+    Backing, Dependency, Facet, FindPlan, Key, KeyType, Page, Reach, Shape, TableName, Term, Watched, key, table,
+};
 use crate::base::error::{Code, Result, shown};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,6 +41,7 @@ pub enum QueryKind {
     #[default]
     Catalog,
     Shape(Shape),
+    Find(Box<FindPlan>),
 }
 
 /// SQL with places for parameters.
@@ -94,6 +97,16 @@ impl Template {
 }
 
 impl QueryDef {
+    pub fn find_plan(&self) -> Option<&FindPlan> {
+        if let QueryKind::Find(plan) = &self.kind { Some(plan) } else { None }
+    }
+
+    /// Whether several of its results may be read in one round trip. That stops a slow statement early, which some
+    /// functions, such as `SLEEP`, do not report.
+    pub fn may_share_round_trips(&self) -> bool {
+        self.timeout.is_none() && !self.calls_stored_function && self.backing.volatility.is_none()
+    }
+
     pub fn shape(&self) -> Option<&Shape> {
         if let QueryKind::Shape(shape) = &self.kind { Some(shape) } else { None }
     }

@@ -1,13 +1,14 @@
-//! A query's result as it is stored: a hash with the result as JSON, and the same packed for replies as rows.
+//! A query's result as it is stored: a hash with the result as JSON, and the same packed for other replies.
 //!
-//! The packed form is the number of columns, their names, and then each row's values. A number takes four bytes. A
-//! value is its length plus one and its bytes, or zero for NULL.
+//! The packed form is a list of cells: one with a byte for each column's type, the columns' names, and then each row's
+//! values. A cell is its length plus one, in four bytes, and its bytes. NULL is a length of zero.
 
 use std::sync::LazyLock;
 
-use super::{Column, JsonForm, Row, json};
+use super::{Column, JsonForm, Row, ValueType, json};
+use crate::base::HashSet;
 
-pub const JSON: usize = 0;
+const JSON: usize = 0;
 const PACKED: usize = 1;
 
 /// The hash's fields.
@@ -17,28 +18,46 @@ pub fn fields() -> &'static [Column] {
     &*FIELDS
 }
 
-pub struct Builder {
+/// The names and types of a result's columns.
+pub struct Heading {
     columns: Vec<Column>,
+    packed: Vec<u8>,
+    repeats_name: bool,
+}
+
+impl Heading {
+    pub fn new(columns: Vec<(String, ValueType)>) -> Self {
+        let mut packed = Vec::new();
+        pack(&mut packed, Some(&columns.iter().map(|(_, kind)| *kind as u8).collect::<Vec<_>>()));
+        columns.iter().for_each(|(name, _)| pack(&mut packed, Some(name.as_bytes())));
+        let repeats_name = columns.iter().map(|(name, _)| name).collect::<HashSet<_>>().len() < columns.len();
+        let columns = columns.into_iter().map(|(name, kind)| Column { name, json: kind.json_form() });
+        Self { columns: columns.collect(), packed, repeats_name }
+    }
+
+    pub fn len(&self) -> usize {
+        self.columns.len()
+    }
+}
+
+pub struct Builder<'a> {
+    heading: &'a Heading,
     json: Vec<u8>,
     packed: Vec<u8>,
 }
 
-impl Builder {
-    pub fn new(columns: Vec<Column>) -> Self {
-        let mut packed = (columns.len() as u32).to_le_bytes().to_vec();
-        columns.iter().for_each(|column| pack(&mut packed, Some(column.name.as_bytes())));
-        Self { columns, json: vec![b'['], packed }
+impl<'a> Builder<'a> {
+    pub fn new(heading: &'a Heading) -> Self {
+        Self { heading, json: vec![b'['], packed: heading.packed.clone() }
     }
 
-    pub fn push<'a>(&mut self, value: impl Fn(usize) -> Option<&'a [u8]>) {
+    pub fn push<'v>(&mut self, value: impl Fn(usize) -> Option<&'v [u8]>) {
         if self.json.len() > 1 {
             self.json.push(b',');
         }
-        json::push_object(
-            &mut self.json,
-            self.columns.iter().enumerate().map(|(index, column)| (column, value(index))),
-        );
-        (0..self.columns.len()).for_each(|index| pack(&mut self.packed, value(index)));
+        let columns = self.heading.columns.iter().enumerate();
+        json::push_object(&mut self.json, columns.map(|(index, column)| (column, value(index))));
+        (0..self.heading.len()).for_each(|index| pack(&mut self.packed, value(index)));
     }
 
     pub fn size(&self) -> usize {
@@ -48,7 +67,7 @@ impl Builder {
     pub fn finish(mut self) -> Row {
         self.json.push(b']');
         let mut row = Row::new(2, self.size());
-        row.set(JSON, &self.json);
+        row.set(JSON, if self.heading.repeats_name { b"" } else { &self.json });
         row.set(PACKED, &self.packed);
         row
     }
@@ -59,16 +78,74 @@ fn pack(packed: &mut Vec<u8>, value: Option<&[u8]>) {
     packed.extend_from_slice(value.unwrap_or_default());
 }
 
-/// The number of columns, and the names followed by the values. `None` if someone has damaged the hash.
-pub fn unpack(row: &Row) -> Option<(usize, Vec<Option<&[u8]>>)> {
-    let (count, mut rest) = row.get(PACKED)?.split_first_chunk()?;
-    let (columns, mut cells) = (u32::from_le_bytes(*count) as usize, Vec::new());
-    while let Some((length, after)) = rest.split_first_chunk() {
-        rest = after;
-        cells.push(match u32::from_le_bytes(*length) as usize {
-            0 => None,
-            length => Some(rest.split_off(..length - 1)?),
-        });
+/// The result as an array of objects. `None` if two columns have one name, so that its rows cannot be objects.
+pub fn as_json(row: &Row) -> Option<&[u8]> {
+    row.get(JSON).filter(|json| !json.is_empty())
+}
+
+pub struct Unpacked<'a> {
+    pub types: Vec<ValueType>,
+    /// The names, and then the values.
+    cells: Vec<Option<&'a [u8]>>,
+}
+
+impl<'a> Unpacked<'a> {
+    /// `None` if someone has damaged the hash.
+    pub fn new(row: &'a Row) -> Option<Self> {
+        let mut rest = row.get(PACKED)?;
+        let mut next = || {
+            let (length, after) = rest.split_first_chunk()?;
+            rest = after;
+            match u32::from_le_bytes(*length) as usize {
+                0 => Some(None),
+                length => rest.split_off(..length - 1).map(Some),
+            }
+        };
+        let types: Vec<_> = next()??.iter().map(|&number| ValueType::from_repr(number)).collect::<Option<_>>()?;
+        let cells: Vec<_> = std::iter::from_fn(next).collect();
+        (!cells.is_empty() && cells.len().is_multiple_of(types.len())).then_some(Self { types, cells })
     }
-    (!cells.is_empty() && cells.len().is_multiple_of(columns)).then_some((columns, cells))
+
+    pub fn names(&self) -> &[Option<&'a [u8]>] {
+        &self.cells[..self.types.len()]
+    }
+
+    pub fn rows(&self) -> impl ExactSizeIterator<Item = &[Option<&'a [u8]>]> {
+        self.cells[self.types.len()..].chunks(self.types.len())
+    }
+
+    /// Whether it has all of these columns.
+    pub fn has(&self, columns: &[usize]) -> bool {
+        columns.iter().all(|&column| column < self.types.len())
+    }
+
+    fn column(&self, index: usize) -> Column {
+        let name = String::from_utf8_lossy(self.cells[index].unwrap_or_default()).into();
+        Column { name, json: self.types[index].json_form() }
+    }
+
+    /// An array of objects with only these columns.
+    pub fn json_of(&self, picked: &[usize]) -> Vec<u8> {
+        let (columns, mut json): (Vec<_>, _) = (picked.iter().map(|&index| self.column(index)).collect(), Vec::new());
+        json::push_array(&mut json, self.rows(), |json, row| {
+            json::push_object(json, columns.iter().zip(picked).map(|(column, &index)| (column, row[index])));
+        });
+        json
+    }
+
+    /// An array of the columns' names and types, and one of the rows as arrays.
+    pub fn json_with_columns(&self) -> Vec<u8> {
+        let mut json = vec![b'['];
+        json::push_array(&mut json, 0..self.types.len(), |json, index| {
+            let texts = [&self.column(index).name, <&str>::from(self.types[index])];
+            json::push_array(json, texts, json::push_string);
+        });
+        json.push(b',');
+        json::push_array(&mut json, self.rows(), |json, row| {
+            let values = self.types.iter().zip(row);
+            json::push_array(json, values, |json, (kind, value)| json::push_value(json, kind.json_form(), *value));
+        });
+        json.push(b']');
+        json
+    }
 }

@@ -24,6 +24,8 @@ pub struct Walk {
     addresses: Vec<*const ast::Select>,
     ctes: Vec<String>,
     joins: Joins,
+    /// That of the expression being read; see `Select::depth`.
+    depth: usize,
 }
 
 /// The kinds of join seen so far in the current block. They decide which table a bare column name belongs to.
@@ -38,6 +40,10 @@ struct Joins {
 
 fn parts(name: &ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+}
+
+fn is_and_or(expr: &Expr) -> bool {
+    matches!(expr, Expr::BinaryOp { op: ast::BinaryOperator::And | ast::BinaryOperator::Or, .. })
 }
 
 fn is_select(body: &SetExpr) -> bool {
@@ -108,7 +114,14 @@ impl Visitor for Walk {
         ControlFlow::Continue(())
     }
 
+    fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+        self.depth -= usize::from(!is_and_or(expr));
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
+        self.depth += usize::from(!is_and_or(expr));
+        self.found.depth = self.found.depth.max(self.depth);
         self.found.has_full_text |= matches!(expr, Expr::MatchAgainst { .. });
         // A column named FROM means that the parser has misread the syntax before it, and so has missed the tables.
         if matches!(expr, Expr::Identifier(name) if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("FROM"))

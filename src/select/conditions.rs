@@ -53,6 +53,8 @@ pub enum Piece {
     Column(ColumnName),
 }
 
+/// Copying a term takes stack for each operator in it, so a longer one counts as true.
+const LONGEST_OTHER: usize = 1000;
 const UNKNOWN: Formula = Formula::All(Vec::new());
 
 /// Reads the expressions at one place in a statement.
@@ -328,7 +330,8 @@ impl Reader<'_> {
 
     /// Prints a term again, with places for its columns and parameters.
     fn other(&self, term: &Expr, is_negated: bool) -> Option<Formula> {
-        if has_word(&term.to_string(), &["SELECT", "MATCH"]) {
+        let text = term.to_string();
+        if text.len() > LONGEST_OTHER || has_word(&text, &["SELECT", "MATCH"]) {
             return None;
         }
         let (mut term, mut places) = (term.clone(), Vec::new());

@@ -54,6 +54,8 @@ pub struct Select {
     pub built_ins: Vec<String>,
     /// Whether it has a full-text search, which ranks each row against all the others.
     pub has_full_text: bool,
+    /// How deep its expressions go. Servers make lists of AND and OR, so those do not count.
+    pub depth: usize,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

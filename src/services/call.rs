@@ -5,7 +5,9 @@
 
 use std::rc::Rc;
 
+use super::parts::Parts;
 use super::reads::Read;
+use super::scheduler::Gathering;
 use crate::base::Tick;
 use crate::base::error::{Error, Result};
 use crate::ports::{Access, CallId, Client, Finished, Job, Permission, Reply, Task};
@@ -22,6 +24,8 @@ pub enum NoReply {
     Rows(Box<Read>),
     /// Runs again with the job's outcome; see `Call::finished`.
     Job(Task),
+    /// Some reads of a BATCH wait, each as a call of its own.
+    Parts(Parts),
     NextTick,
     /// Runs again at once.
     Again,
@@ -69,6 +73,8 @@ pub struct Call<'a> {
     pub routed_by: Option<&'a [u8]>,
     pub may_block: bool,
     pub(super) access: &'a dyn Access,
+    /// For a read of a BATCH, the bytes of all its replies.
+    pub(super) gathering: Option<&'a Rc<Gathering>>,
     pub(super) delivery: Option<&'a Delivery>,
 }
 
@@ -82,7 +88,32 @@ impl<'a> Call<'a> {
         arrived: Tick,
     ) -> Self {
         let may_block = client.may_block();
-        Self { id, arguments, client: Some(client), arrived, routed_by, may_block, access: client, delivery: None }
+        Self {
+            id,
+            arguments,
+            client: Some(client),
+            arrived,
+            routed_by,
+            may_block,
+            access: client,
+            gathering: None,
+            delivery: None,
+        }
+    }
+
+    /// One read of this call, which is a BATCH.
+    pub fn part<'b>(
+        &'b self,
+        id: CallId,
+        arguments: &'b [&'b [u8]],
+        access: &'b dyn Access,
+        gathering: &'b Rc<Gathering>,
+    ) -> Call<'b> {
+        Call { id, arguments, access, gathering: Some(gathering), ..*self }
+    }
+
+    pub fn access(&self) -> &dyn Access {
+        self.access
     }
 
     pub fn has_waited(&self) -> bool {

@@ -1,10 +1,12 @@
 //! The calls that wait: parking them, running them again, and ending them.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use super::call::{Delivery, FetchedRow};
 use super::reads::{self, Read};
+use super::scheduler::Gathering;
 use super::{Call, Context, NoReply, Outcome, misses};
 use crate::base::HashSet;
 use crate::base::error::{Code, Error};
@@ -25,19 +27,23 @@ pub struct Waiting {
     deadline: Tick,
     read: Option<Box<Read>>,
     delivery: Option<Delivery>,
+    /// See `Call::gathering`.
+    gathering: Option<Rc<Gathering>>,
     /// Its write has been sent to MySQL, so it must never be run again.
     is_writing: bool,
     has_had_second_try: bool,
 }
 
+/// What a call that waits keeps of its first run.
+pub struct Arrival<'a> {
+    pub arguments: &'a [&'a [u8]],
+    pub arrived: Tick,
+    pub gathering: Option<&'a Rc<Gathering>>,
+}
+
 impl Waiting {
-    pub fn new(
-        waiter: Box<dyn Waiter>,
-        command: &'static Command,
-        arguments: &[&[u8]],
-        arrived: Tick,
-        timeout: Duration,
-    ) -> Self {
+    pub fn new(waiter: Box<dyn Waiter>, command: &'static Command, call: Arrival, timeout: Duration) -> Self {
+        let Arrival { arguments, arrived, gathering } = call;
         Self {
             waiter,
             command,
@@ -45,6 +51,7 @@ impl Waiting {
             arrived,
             parked: arrived,
             deadline: arrived.after(timeout),
+            gathering: gathering.cloned(),
             read: None,
             delivery: None,
             is_writing: false,
@@ -110,6 +117,7 @@ impl Waiting {
             routed_by: self.command.routed_by(&arguments).filter(|_| is_cluster),
             may_block: true,
             access: &*self.waiter,
+            gathering: self.gathering.as_ref(),
             delivery: self.delivery.take().as_ref(),
         })
     }
@@ -240,6 +248,7 @@ pub fn park(cx: &mut Context, id: CallId, mut call: Waiting, reason: NoReply) {
     call.parked = cx.now();
     match reason {
         NoReply::Error(error) => return cx.calls.answer(call, Reply::Error(error)),
+        NoReply::Parts(parts) => return parts.answer(call.waiter),
         NoReply::Load(name) => cx.tables.load(name, Some(id), call.deadline),
         NoReply::Rows(read) => {
             misses::want(cx.cache, &read, id, call.deadline);

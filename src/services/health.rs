@@ -71,7 +71,9 @@ impl Health {
             _ => {}
         }
         self.is_up = Some(outage.is_none());
-        if let Some(error) = error.filter(|error| !matches!(error.code, Code::NoTable | Code::NoQuery)) {
+        if let Some(error) =
+            error.filter(|error| !matches!(error.code, Code::NoTable | Code::NoQuery | Code::NoIndex | Code::BadId))
+        {
             self.record_error(error.clone());
         }
     }

@@ -61,22 +61,18 @@ impl Job for FetchBatch {
                 Ok(found.map_or(Fetched::Outdated, |found| Fetched::Rows { found, visible, free }))
             }
             Definition::Query(query) => {
-                let mut found = Vec::new();
-                for key in keys {
-                    found.push(Ok(Some((
-                        key.clone(),
-                        results::fetch(
-                            session,
-                            link.connector.points(),
-                            query,
-                            key,
-                            self.most_result_bytes,
-                            self.batch.wants_row_keys,
-                            &self.allowance,
-                        )?,
-                    ))));
-                }
-                Ok(Fetched::Rows { found, visible, free: Vec::new() })
+                let fetch = results::Fetch {
+                    points: link.connector.points(),
+                    query,
+                    most_bytes: self.most_result_bytes,
+                    wants_row_keys: self.batch.wants_row_keys,
+                    allowance: &self.allowance,
+                };
+                Ok(fetch.run(session, keys)?.map_or(Fetched::Outdated, |found| Fetched::Rows {
+                    found,
+                    visible,
+                    free: Vec::new(),
+                }))
             }
         }
     }

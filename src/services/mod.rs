@@ -13,6 +13,7 @@ pub mod health;
 mod loads;
 pub mod misses;
 mod missing_grants;
+pub mod parts;
 pub mod reads;
 mod required;
 pub mod scheduler;

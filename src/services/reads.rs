@@ -56,8 +56,8 @@ pub struct Read {
     request: Request,
     items: Vec<Item>,
     missing: usize,
-    /// Set if it is for many rows.
-    gathering: Option<Gathering>,
+    /// Set if it is for many rows, or part of a BATCH.
+    gathering: Option<Rc<Gathering>>,
 }
 
 enum Item {
@@ -66,8 +66,7 @@ enum Item {
 }
 
 impl Read {
-    fn new(cx: &Context, request: Request) -> Self {
-        let gathering = (request.quantity == Quantity::Many).then(|| cx.scheduler.bytes().gathering());
+    fn new(request: Request, gathering: Option<Rc<Gathering>>) -> Self {
         Self { request, items: Vec::new(), missing: 0, gathering }
     }
 
@@ -89,16 +88,16 @@ impl Read {
     }
 
     pub(super) fn fill(&mut self, index: usize, reply: Reply, redis: &dyn Redis) -> Result<()> {
-        self.items[index] = self.admit(reply, redis)?;
+        self.items[index] = Item::Ready(self.admit(reply, redis)?);
         self.missing -= 1;
         Ok(())
     }
 
-    fn admit(&mut self, reply: Reply, redis: &dyn Redis) -> Result<Item> {
-        if let Some(gathering) = &mut self.gathering {
+    fn admit(&self, reply: Reply, redis: &dyn Redis) -> Result<Reply> {
+        if let Some(gathering) = &self.gathering {
             gathering.add(reply.row_size(), redis)?;
         }
-        Ok(Item::Ready(reply))
+        Ok(reply)
     }
 
     /// The reply, once no row is missing.
@@ -139,7 +138,8 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
         tolerance: Tolerance::Bound,
         now: if call.has_waited() { cx.now() } else { call.arrived },
     };
-    let mut read = Read::new(cx, request);
+    let own = (request.quantity == Quantity::Many).then(|| cx.scheduler.bytes().gathering());
+    let mut read = Read::new(request, own.or_else(|| call.gathering.cloned()));
     for key in keys {
         let request = &read.request;
         let queued = match request.target.as_table() {
@@ -151,10 +151,10 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
             None => look_up(cx, request, &reader, key)?,
         };
         match reply {
-            Some(reply) if request.quantity == Quantity::One => return Ok(reply),
+            Some(reply) if request.quantity == Quantity::One => return Ok(read.admit(reply, cx.redis)?),
             Some(reply) => {
                 let item = read.admit(reply, cx.redis)?;
-                read.items.push(item);
+                read.items.push(Item::Ready(item));
             }
             None => read.push_missing(key.clone()),
         }
@@ -165,8 +165,8 @@ pub fn read(cx: &mut Context, overlay: &mut impl Overlay, call: &Call, mut reque
 /// Has the call run again with the row; see `Call::fetched`.
 pub fn fetch_for_write(cx: &Context, table: &Loaded, key: Key) -> NoReply {
     let mut read = Read::new(
-        cx,
         Request { target: table.clone().into(), view: View::ForWrite, quantity: Quantity::One, wants_fresh: false },
+        None,
     );
     read.push_missing(key);
     read.wait(cx)

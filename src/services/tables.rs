@@ -389,7 +389,7 @@ fn load_again(cx: &mut Context, name: Name) {
 }
 
 fn is_refusal(error: &Error) -> bool {
-    matches!(error.code, Code::NoTable | Code::NoQuery)
+    matches!(error.code, Code::NoTable | Code::NoQuery | Code::NoIndex | Code::NoColumn)
 }
 
 fn fail_load(cx: &mut Context, name: Name, asked: Tick, error: &Error, calls: Vec<CallId>) {

@@ -45,6 +45,11 @@ pub fn route(cx: &mut Context, client: &dyn Client, command: &Command, id: &[u8]
     if !cx.redis.routes_by_keys_only() {
         return check_route(cx, id);
     }
+    route_alone(cx, client, command, id)
+}
+
+/// The same where Redis has not looked at the id.
+pub fn route_alone(cx: &mut Context, client: &dyn Client, command: &Command, id: &[u8]) -> Result<()> {
     if !cx.redis.is_replica() {
         // A change must not go by the slots of the last tick.
         if !command.only_reads() && !cx.redis.owns(&own_key(cx, PROBE, slot(id))) {

@@ -3,16 +3,21 @@
 use std::rc::Rc;
 
 use super::reads::MaybeRow;
+use crate::base::error::{Code, Error};
 use crate::ports::{Form, Need, Protocol, Reply};
-use crate::schema::{Definition, json, result_set};
+use crate::schema::result_set::{self, Unpacked};
+use crate::schema::{Definition, json};
 
 pub enum View {
     /// Name, value pairs of these columns, or of all.
     Pairs(Option<Rc<[usize]>>),
     Json(Option<Rc<[usize]>>),
-    /// A query's result.
-    Rows,
-    JsonRows,
+    /// A query's result, with each row as such pairs.
+    Rows(Option<Rc<[usize]>>),
+    JsonRows(Option<Rc<[usize]>>),
+    /// The same as its columns' names and types, and then its rows' values.
+    Columns,
+    JsonColumns,
     /// Only the row's key.
     Key,
     /// The row goes to the write that needs it, and to no client.
@@ -22,13 +27,23 @@ pub enum View {
 impl View {
     /// The reply to a call that asked for `key`.
     pub(super) fn of(&self, def: &Definition, key: &[u8], row: MaybeRow) -> Reply {
+        let or_damaged =
+            |json: Option<Vec<u8>>| json.map_or_else(|| Reply::Error(Error::damaged_result()), Reply::Bulk);
         match (self, row) {
             (Self::Key, None) => Reply::Bulk(key.to_vec()),
             (_, None) => Reply::Nil,
             (Self::Pairs(columns), Some(row)) => Reply::Row { def: def.clone(), row, columns: columns.clone() },
             (Self::Json(columns), Some(row)) => Reply::Bulk(json::object(def.fields(), &row.1, columns.as_deref())),
-            (Self::Rows, Some(row)) => Reply::Rows(row),
-            (Self::JsonRows, Some(row)) => Reply::Bulk(row.1.get(result_set::JSON).unwrap_or_default().to_vec()),
+            (Self::Rows(_) | Self::JsonRows(_), Some(row)) if result_set::as_json(&row.1).is_none() => {
+                Reply::Error(Code::NoQuery.because("two columns have one name; use COLUMNS, or rename one with AS"))
+            }
+            (Self::Rows(columns), Some(result)) => Reply::Rows { result, columns: columns.clone() },
+            (Self::JsonRows(None), Some(row)) => or_damaged(result_set::as_json(&row.1).map(<[u8]>::to_vec)),
+            (Self::JsonRows(Some(columns)), Some(row)) => {
+                or_damaged(Unpacked::new(&row.1).filter(|own| own.has(columns)).map(|own| own.json_of(columns)))
+            }
+            (Self::Columns, Some(result)) => Reply::Columns(result),
+            (Self::JsonColumns, Some(row)) => or_damaged(Unpacked::new(&row.1).map(|own| own.json_with_columns())),
             (Self::Key | Self::ForWrite, Some(row)) => Reply::Bulk(row.0.to_vec()),
         }
     }
@@ -38,10 +53,12 @@ impl View {
         match (self, protocol) {
             (Self::Pairs(Some(columns)) | Self::Json(Some(columns)), _) => Need::Columns(columns),
             (Self::Key, _) => Need::Columns(&[]),
-            (Self::ForWrite, _) | (_, None) => Need::Row,
-            (Self::Json(None) | Self::JsonRows, _) => Need::Reply(Form::Json),
-            (Self::Pairs(None) | Self::Rows, Some(Protocol::Resp2)) => Need::Reply(Form::Resp2),
-            (Self::Pairs(None) | Self::Rows, Some(Protocol::Resp3)) => Need::Reply(Form::Resp3),
+            (Self::ForWrite | Self::Rows(Some(_)) | Self::JsonRows(Some(_)) | Self::JsonColumns, _) | (_, None) => {
+                Need::Row
+            }
+            (Self::Json(None) | Self::JsonRows(None), _) => Need::Reply(Form::Json),
+            (Self::Pairs(None) | Self::Rows(None), Some(protocol)) => Need::Reply(Form::Pairs(protocol)),
+            (Self::Columns, Some(protocol)) => Need::Reply(Form::Columns(protocol)),
         }
     }
 }

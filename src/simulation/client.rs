@@ -27,6 +27,10 @@ impl Access for Caller {
         Ok(())
     }
 
+    fn admitted_to(&self, _: &Command, _: &[&[u8]], _: i32) -> Result<Rc<dyn Access>> {
+        Ok(Rc::new(self.clone()))
+    }
+
     fn check(&self, _: &[u8], _: Permission) -> Result<()> {
         Ok(())
     }

@@ -80,7 +80,7 @@ impl Mysql for Port {
     }
 
     fn sighting(&self) -> Sighting {
-        self.0.borrow().sighting
+        Sighting { quoting: Some(Default::default()), ..self.0.borrow().sighting }
     }
 
     fn is_balanced(&self) -> bool {

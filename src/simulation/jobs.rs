@@ -24,8 +24,8 @@ use crate::mysql::ranges::{Range, WHOLE_TABLE};
 use crate::mysql::{Evidence, rows};
 use crate::ports::Task;
 use crate::schema::{
-    Accepted, Action, ChangeKinds, Column, Definition, Interest, JsonForm, Key, Mark, Name, Point, QueryDef, QueryKind,
-    Row, Spelling, TableDef, TableName, TableTag, Test, Write, key, result_set,
+    Accepted, Action, ChangeKinds, Definition, FindPlan, Interest, Key, Mark, Name, Point, QueryDef, QueryKind, Row,
+    Spelling, TableDef, TableName, TableTag, Test, ValueType, Write, key, result_set,
 };
 use crate::services::health::Ping;
 use crate::services::misses::FetchBatch;
@@ -192,7 +192,13 @@ impl Statement<'_> {
             Definition::Query(query) => {
                 self.prove(batch.wants_watermark, std::iter::empty())?;
                 (!self.database.is_table_locked(Table::Grouped)).then_some(())?;
-                Some(batch.keys.iter().map(|key| Ok(Some((key.clone(), self.result(query, key))))).collect())
+                let mut found: rows::Found =
+                    batch.keys.iter().map(|key| Ok(Some((key.clone(), self.result(query, key))))).collect();
+                // Results that share a round trip may all be handed back.
+                if found.len() > 1 && self.database.log.len().is_multiple_of(3) {
+                    found[self.database.log.len() % 2..].fill(Err(Error::unread()));
+                }
+                Some(found)
             }
         };
         let (visible, free) = (self.progress.visible, std::mem::take(&mut self.progress.free));
@@ -200,11 +206,9 @@ impl Statement<'_> {
     }
 
     fn result(&self, query: &Arc<QueryDef>, key: &[u8]) -> Row {
-        let group = number(&key::parts(key).next().unwrap());
-        let (mut builder, members) = (
-            result_set::Builder::new(vec![Column { name: "members".into(), json: JsonForm::Number }]),
-            self.state().group(group).to_string(),
-        );
+        let group = tables::group_of(key);
+        let heading = result_set::Heading::new(vec![("members".into(), ValueType::BigInt)]);
+        let (mut builder, members) = (result_set::Builder::new(&heading), self.state().group(group).to_string());
         builder.push(|_| Some(members.as_bytes()));
         let mut result = builder.finish();
         let test = Test { facet: tables::group_facet(query), accepted: Accepted::OneOf([group.into()].into()) };
@@ -225,6 +229,15 @@ impl Statement<'_> {
                 stem: key::shape_stem("mycache", shape.id()),
                 ..QueryDef::sample(shape.id(), &def)
             })),
+            Name::Find(find) => {
+                let (selected, index, order) = Default::default();
+                let plan = FindPlan { find: find.clone(), selected, index, order, is_unique: false };
+                Definition::Query(Arc::new(QueryDef {
+                    kind: QueryKind::Find(plan.into()),
+                    stem: key::find_stem("mycache", &def.label, ["v"].into_iter()),
+                    ..QueryDef::sample("grouped.by.v", &def)
+                }))
+            }
         };
         done((def, false))
     }

@@ -50,6 +50,7 @@ fn fixed_seeds_keep_the_promises_and_still_hit() {
     // A cache that forgets everything would keep the promises too.
     assert!(totals.hits > totals.reads / 4, "{totals:?}");
     assert!(totals.replica_hits > 0 && totals.inherited_hits > 0 && totals.queued_writes > 0, "{totals:?}");
+    assert!(totals.batched_results > 0, "{totals:?}");
 }
 
 #[test]

@@ -39,6 +39,8 @@ impl Process {
             ("url", "mysql://mycache@db/app"),
             ("catalog", catalog.to_str().unwrap()),
             ("max-stale-ms", &max_stale),
+            ("sql", "yes"),
+            ("max-shapes", "2"),
             ("timeout-ms", "150"),
             ("pool-size", "4"),
             ("ttl", "5"),

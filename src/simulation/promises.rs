@@ -9,7 +9,7 @@ use super::database::Database;
 use super::jobs::REJECTED_AMOUNT;
 use super::keyspace::{Keys, Value};
 use super::process::{MAX_STALE_MICROS, Process};
-use super::tables::{QUERY, RowId, Table, number};
+use super::tables::{RowId, Table, group_of, number};
 use crate::ports::Reply;
 use crate::schema::{Action, Row, Write, key, result_set};
 use crate::services::{Role, tables};
@@ -120,7 +120,7 @@ impl Promises {
     pub fn check_reply(&self, owed: Owed, reply: &Reply, database: &Database) {
         let value = match reply {
             Reply::Nil => None,
-            Reply::Row { row, .. } | Reply::Rows(row) => Some(value_of(owed.subject, &row.1)),
+            Reply::Row { row, .. } | Reply::Rows { result: row, .. } => Some(value_of(owed.subject, &row.1)),
             _ => panic!("a read gave neither a row nor an error"),
         };
         self.check(owed, value, database, "a read gave");
@@ -172,16 +172,13 @@ fn subject_of(key: &[u8]) -> Subject {
             let table: Table = str::from_utf8(&label).unwrap().parse().unwrap();
             Subject::Row((table, table.row_of(key)))
         }
-        None => {
-            assert!(key.starts_with(&key::query_stem("mycache", QUERY.as_bytes())));
-            Subject::Group(number(&key::parts(key).next().unwrap()))
-        }
+        None => Subject::Group(group_of(key)),
     }
 }
 
 fn value_of(subject: Subject, row: &Row) -> i64 {
     number(match subject {
         Subject::Row(_) => row.get(1).unwrap(),
-        Subject::Group(_) => result_set::unpack(row).unwrap().1[1].unwrap(),
+        Subject::Group(_) => result_set::Unpacked::new(row).unwrap().rows().next().unwrap()[0].unwrap(),
     })
 }

@@ -177,16 +177,24 @@ fn any_row(world: &mut World) -> RowId {
     (world.tables[world.random.usize(..world.tables.len())], world.random.usize(..ROWS))
 }
 
-fn read(world: &mut World, index: usize) {
-    let (row, kind) = (any_row(world), world.random.u8(..20));
-    let subject = match row.0 {
+fn subject_near(world: &mut World, row: RowId) -> Subject {
+    match row.0 {
         Table::Grouped if world.random.u8(..4) > 0 => Subject::Group(world.random.i64(0..GROUPS)),
         _ => Subject::Row(row),
-    };
+    }
+}
+
+fn read(world: &mut World, index: usize) {
+    let (row, kind) = (any_row(world), world.random.u8(..20));
+    let subject = subject_near(world, row);
     match kind {
-        0 => world.read(index, &[Subject::Row(row), Subject::Row((row.0, (row.1 + 1) % ROWS))], false, true),
-        _ => world.read(index, &[subject], kind == 1, kind != 2),
-    };
+        0 => _ = world.read(index, &[Subject::Row(row), Subject::Row((row.0, (row.1 + 1) % ROWS))], false, true),
+        3..7 => {
+            let others = [row, any_row(world)].map(|row| subject_near(world, row));
+            world.read_batch(index, &[subject, others[0], others[1]], kind != 3);
+        }
+        _ => _ = world.read(index, &[subject], kind == 1, kind != 2),
+    }
 }
 
 fn increment(world: &mut World) {

@@ -2,7 +2,7 @@
 
 use crate::config::catalog::Tables;
 use crate::schema::{
-    Collation, ColumnRule, FacetId, Key, KeyType, Omitted, QueryDef, Row, TableDef, TableName, TextType, key,
+    Collation, ColumnRule, FacetId, Given, Key, KeyType, Omitted, QueryDef, Row, TableDef, TableName, TextType, key,
 };
 
 pub const ROWS: usize = 4;
@@ -115,6 +115,14 @@ pub fn plain(id: &[u8]) -> String {
 
 pub fn number(text: &[u8]) -> i64 {
     str::from_utf8(text).unwrap().parse().unwrap()
+}
+
+/// The value of `v` in the key of a result of the query, of a FIND or of a statement.
+pub fn group_of(key: &[u8]) -> i64 {
+    match &Given::all_in(key)[..] {
+        [values] => number(&values[0].text),
+        _ => number(&key::parts(key).next().unwrap()),
+    }
 }
 
 /// How the query reads `v`.

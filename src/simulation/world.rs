@@ -28,6 +28,7 @@ pub struct Totals {
     pub reads: u64,
     pub hits: u64,
     pub replica_hits: u64,
+    pub batched_results: u64,
     /// On a primary, on entries that another process stored.
     pub inherited_hits: u64,
     pub queued_writes: u64,
@@ -42,6 +43,7 @@ impl Totals {
         self.reads += other.reads;
         self.hits += other.hits;
         self.replica_hits += other.replica_hits;
+        self.batched_results += other.batched_results;
         self.inherited_hits += other.inherited_hits;
         self.queued_writes += other.queued_writes;
         self.simulated_micros += other.simulated_micros;
@@ -191,6 +193,29 @@ impl World {
         reply
     }
 
+    /// Reads any rows and results in one BATCH. A result is asked for by QUERY, by FIND, or by SQL in one of three shapes.
+    pub fn read_batch(&mut self, index: usize, subjects: &[Subject], may_block: bool) {
+        let (mut line, mut owed) = ("batch".to_owned(), Vec::new());
+        for &subject in subjects {
+            let wants_fresh = self.random.u8(..20) == 0;
+            let read = match (subject, self.random.u8(..5)) {
+                (Subject::Row((table, row)), _) => format!("get {} {}", table.label(), table.id(row)),
+                (Subject::Group(group), 0) => format!("query {QUERY} {group}"),
+                (Subject::Group(group), 1) => format!("find grouped v {group}"),
+                (Subject::Group(group), shape) => format!("sql SELECT\tid\tFROM\tgrouped\tg{shape}\tWHERE\tv={group}"),
+            } + if wants_fresh { " FRESH" } else { "" };
+            line += &format!(" {} {read}", read.split(' ').count());
+            owed.push(self.promises.owed(
+                subject,
+                wants_fresh,
+                &self.processes[index],
+                &self.database,
+                self.time.get(),
+            ));
+        }
+        self.call(index, &line, may_block, Expectation::Reads(owed));
+    }
+
     /// Reads rows of one table, or one result. Returns whether that was a hit.
     pub fn read(&mut self, index: usize, subjects: &[Subject], wants_fresh: bool, may_block: bool) -> bool {
         let mut line = match subjects {
@@ -227,7 +252,9 @@ impl World {
             (Expectation::Reads(owed), _) => {
                 let replies = if let Reply::Array(replies) = reply { replies } else { std::slice::from_ref(reply) };
                 assert_eq!(replies.len(), owed.len());
-                for (owed, reply) in owed.into_iter().zip(replies) {
+                for (owed, reply) in owed.into_iter().zip(replies).filter(|(_, own)| !matches!(own, Reply::Error(_))) {
+                    self.totals.batched_results +=
+                        u64::from(call.words[0] == "mycache.batch" && matches!(reply, Reply::Rows { .. }));
                     self.promises.check_reply(owed, reply, &self.database);
                 }
             }

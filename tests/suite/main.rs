@@ -1,6 +1,7 @@
 //! The product on real servers, one file for each group of promises.
 
 mod access;
+mod batch;
 mod binlog_connection;
 mod binlog_filters;
 mod binlog_formats;
@@ -17,6 +18,7 @@ mod collations;
 mod commands;
 mod diagnosis;
 mod entries;
+mod find;
 mod foreign_changes;
 mod harmless_ddl;
 mod hook_failures;
@@ -55,6 +57,7 @@ mod shard_states;
 mod slow_queries;
 mod spellings;
 mod sql;
+mod sql_fuzz;
 mod sql_safety;
 mod statement_rows;
 mod stress;

@@ -72,6 +72,15 @@ const SHAPES: &[&str] = &[
     "SELECT r.*, m.name FROM member m JOIN post p ON p.member = m.id JOIN reply r ON r.post = p.id WHERE m.team = $",
 ];
 
+const FINDS: [(&str, &str, char); 6] = [
+    ("team", "id", '$'),
+    ("member", "name", '$'),
+    ("member", "team", '$'),
+    ("post", "editor", '#'),
+    ("post", "day", '@'),
+    ("reply", "post", '#'),
+];
+
 /// Some are equal under one collation, and differ under another.
 const NAMES: [&str; 20] = [
     "ann",
@@ -149,15 +158,15 @@ fn fill_in(shape: &str, rng: &mut Rng) -> (String, Vec<String>) {
 /// The cached entries of one query or table.
 struct Group {
     name: String,
-    /// For each entry: the command, the SQL that must give the same, and what that gave last.
-    entries: Vec<(String, String, Vec<Row>)>,
+    /// For each entry: the words of its read, the SQL that must give the same, and what that gave last.
+    entries: Vec<(Vec<String>, String, Vec<Row>)>,
     /// Over the rounds that count: the entries that missed, and those that changed.
     lost: u64,
     changed: u64,
 }
 
 impl Group {
-    fn new(name: &str, entries: impl Iterator<Item = (String, String)>) -> Self {
+    fn new(name: &str, entries: impl Iterator<Item = (Vec<String>, String)>) -> Self {
         let entries = entries.map(|(command, sql)| (command, sql, Vec::new())).collect();
         Self { name: name.into(), entries, lost: 0, changed: 0 }
     }
@@ -165,9 +174,13 @@ impl Group {
     /// Asserts that every entry is right. Gives how many had changed.
     fn check(&mut self, rig: &mut Rig, history: &str) -> u64 {
         let mut changed = 0;
-        for (command, sql, last) in &mut self.entries {
-            let reply = rig.client.run(command);
-            let rows = if command.starts_with("MYCACHE.GET") { vec![reply] } else { reply.into_sequence().unwrap() };
+        let counted =
+            self.entries.iter().flat_map(|(words, ..)| [vec![words.len().to_string()], words.clone()].concat());
+        let batch: Vec<String> = ["MYCACHE.BATCH".into()].into_iter().chain(counted).collect();
+        let replies = rig.client.try_parts(&batch).unwrap().into_sequence().unwrap();
+        for ((words, sql, last), reply) in self.entries.iter_mut().zip(replies) {
+            assert!(!matches!(reply, redis::Value::ServerError(_)), "{sql}: {reply:?}");
+            let rows = if words[0] == "GET" { vec![reply] } else { reply.into_sequence().unwrap() };
             let mut cached: Vec<Row> = rows.into_iter().filter_map(Client::to_row).collect();
             let mut stored = rig.db.rows(sql);
             cached.sort();
@@ -191,19 +204,31 @@ fn shown(rows: &[Row]) -> String {
     format!("{:?}", rows.iter().map(|row| row.iter().map(value).collect::<Vec<_>>().join(" ")).collect::<Vec<_>>())
 }
 
-fn groups(rig: &mut Rig, rng: &mut Rng) -> Vec<Group> {
+fn words(line: &str) -> Vec<String> {
+    line.split_whitespace().map(String::from).collect()
+}
+
+fn groups(rig: &mut Rig, rng: &mut Rng, seed: u64) -> Vec<Group> {
     let (mut groups, mut catalog) = (Vec::new(), String::new());
     for (index, shape) in SHAPES.iter().enumerate() {
         catalog += &format!("[query.q{index}]\nsql = \"{}\"\n", shape.replace(['#', '$', '@', '~'], "?"));
         let calls = (0..CALLS_PER_SHAPE).map(|_| fill_in(shape, rng));
-        groups.push(Group::new(
-            shape,
-            calls.map(|(sql, values)| (format!("MYCACHE.QUERY q{index} {}", values.join(" ")), sql)),
-        ));
+        // Every other shape goes through SQL, with its values as literals. The seed decides which.
+        let read = |(sql, values): (String, Vec<String>)| match (index + seed as usize) % 2 {
+            0 => (words(&format!("QUERY q{index} {}", values.join(" "))), sql),
+            _ => (vec!["SQL".into(), sql.clone()], sql),
+        };
+        groups.push(Group::new(shape, calls.map(read)));
     }
     use_catalog(rig, &catalog);
+    for (table, column, value) in FINDS {
+        let calls =
+            (0..CALLS_PER_SHAPE).map(|_| fill_in(&format!("SELECT * FROM {table} WHERE {column} = {value}"), rng));
+        let read = |(sql, values): (String, Vec<String>)| (words(&format!("FIND {table} {column} {}", values[0])), sql);
+        groups.push(Group::new(&format!("{table} by {column}"), calls.map(read)));
+    }
     for table in ["member", "post", "reply"] {
-        let row = |id| (format!("MYCACHE.GET {table} {id}"), format!("SELECT * FROM {table} WHERE id = {id}"));
+        let row = |id| (words(&format!("GET {table} {id}")), format!("SELECT * FROM {table} WHERE id = {id}"));
         groups.push(Group::new(table, (1..=IDS).map(row)));
     }
     groups
@@ -213,10 +238,10 @@ fn run(collation: &str, seed: u64) {
     let (mut rig, mut rng) =
         (Rig::new(&format!("ALTER DATABASE app COLLATE {collation}; {SCHEMA}")), Rng::with_seed(seed));
     // So that the ids without a row stay cached too.
-    rig.client.run("CONFIG SET mycache.negative-ttl 600");
+    rig.client.run("CONFIG SET mycache.negative-ttl 600 mycache.sql yes");
     let seeds = INSERTS.iter().flat_map(|insert| [*insert; 3 * IDS as usize]);
     rig.write(&seeds.map(|insert| fill_in(insert, &mut rng).0).collect::<Vec<_>>().join("; "));
-    let mut groups = groups(&mut rig, &mut rng);
+    let mut groups = groups(&mut rig, &mut rng, seed);
     for round in 0..=ROUNDS {
         let (format, image) = match round % 10 {
             0 | 5 => ("STATEMENT", "FULL"),

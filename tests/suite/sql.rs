@@ -136,6 +136,32 @@ fn a_literal_that_mysql_converts_the_column_for_still_sees_changes() {
 }
 
 #[test]
+fn columns_gives_names_and_types_and_then_rows_so_names_may_repeat() {
+    let mut rig = with_sql(
+        "CREATE TABLE m (id BIGINT, d DECIMAL(4, 2), j JSON, b VARBINARY(2), at DATETIME, e ENUM('a')); \
+        INSERT INTO m VALUES (1, 1.5, '[1]', x'00ff', '2024-01-02', NULL)",
+    );
+    let statement = "SELECT t.id, m.* FROM t, m";
+    let columns = r#"[["id","int"],["id","bigint"],["d","decimal"],["j","json"],["b","varbinary"],["at","datetime"],["e","enum"]]"#;
+    for mut client in [rig.redis.connect(), rig.redis.connect_resp3()] {
+        for _ in 0..5 {
+            let json = text(&try_sql(&mut client, &[statement, "COLUMNS", "JSON"]).unwrap());
+            assert_eq!(json, format!(r#"[{columns},[[1,1,"1.50",[1],"AP8=","2024-01-02 00:00:00",null]]]"#));
+            let reply = try_sql(&mut client, &[statement, "COLUMNS"]).unwrap();
+            let (heading, rows): (Vec<(String, String)>, Vec<Vec<Option<Vec<u8>>>>) =
+                redis::from_redis_value(reply).unwrap();
+            assert_eq!(serde_json::to_string(&heading).unwrap(), columns);
+            assert_eq!(rows, [rig.db.row(statement).unwrap().into_iter().map(|(_, value)| value).collect::<Vec<_>>()]);
+            for words in [&[statement][..], &[statement, "JSON"]] {
+                assert!(try_sql(&mut client, words).unwrap_err().contains("use COLUMNS"));
+            }
+        }
+    }
+    crate::catalog::use_catalog(&mut rig, "[query.q]\nsql = 'SELECT v FROM t WHERE id = ?'");
+    assert_eq!(rig.client.text("MYCACHE.QUERY q 2 COLUMNS JSON"), r#"[[["v","int"]],[]]"#);
+}
+
+#[test]
 fn status_shows_no_value() {
     let mut rig = with_sql(BLOG);
     is_right_and_hits(

@@ -52,14 +52,17 @@ fn only_one_select_that_reads_tables_alone_is_run() {
 #[test]
 fn a_long_chain_of_operators_does_not_overflow_the_stack() {
     let mut rig = with_sql("");
-    for chain in [" + 1", " OR v", " UNION SELECT 1", " IS NULL"] {
-        let outcome = try_sql(&mut rig.client, &[&format!("SELECT id FROM t WHERE v{}", chain.repeat(3000))]);
-        assert!(
-            outcome.as_ref().err().is_none_or(|error| error.starts_with("NOQUERY") || error.starts_with("MYSQL")),
-            "{outcome:?}"
-        );
-    }
-    assert_refused(&mut rig.client, "NOQUERY", "", &[&format!("SELECT {}1", "NOT ".repeat(9000))]);
+    let chain = |link: &str, count: usize| format!("SELECT id FROM t WHERE v{}", link.repeat(count));
+    let deep = [
+        chain("+1", 4990),
+        chain(" IS NULL", 4990),
+        chain(" UNION SELECT 1", 3000),
+        format!("SELECT {}1", "NOT ".repeat(9000)),
+    ];
+    assert_refused(&mut rig.client, "NOQUERY", "", &deep.each_ref().map(String::as_str));
+    is_right_and_hits(&mut rig, &chain(" OR v", 4990));
+    is_right_and_hits(&mut rig, &format!("SELECT id FROM t WHERE (v{}) = 1", " OR v".repeat(4900)));
+    use_catalog(&mut rig, &format!("[query.q]\nsql = '{}'", chain("+1", 500)));
     assert_eq!(rig.client.text("PING"), "PONG");
 }
 

@@ -43,6 +43,9 @@ impl Alteration {
     /// Whether a definition that is made from the table is still right, and its entries too.
     pub fn keeps(&self, def: &Definition) -> bool {
         let may_differ = |query: &QueryDef| {
+            if let Some(plan) = query.find_plan() {
+                return self.drops_indexes && plan.find.table == self.table;
+            }
             let sql = query.template.render(|_| "?");
             query.dependencies.iter().any(|own| own.table == self.table)
                 && (!query.views.is_empty() || (may_choose_rows(&sql) && !is_determined(&sql, &self.keys)))

@@ -73,6 +73,7 @@ impl Changes {
     pub fn outdate(&self, def: &Definition) -> bool {
         match def {
             Definition::Table(table) => lists(&self.policies, &table.name),
+            Definition::Query(query) if let Some(plan) = query.find_plan() => lists(&self.policies, &plan.find.table),
             Definition::Query(query) => {
                 let may_read_unseen = !query.views.is_empty() || query.backing.hidden.is_some();
                 self.queries.contains(&query.name)

@@ -39,7 +39,7 @@ impl<'a> Arguments<'a> {
         let values = query.parameters.iter().zip(key::parts(key)).map(|(parameter, bytes)| {
             let literal = match parameter {
                 // Under MariaDB's EMPTY_STRING_IS_NULL, only a literal `''` becomes NULL as the application's would.
-                _ if bytes.is_empty() => "''".into(),
+                _ if bytes.is_empty() && query.find_plan().is_none() => "''".into(),
                 Some((kind, _)) => sql::literal(kind, &bytes),
                 None => sql::text_or_bytes(&bytes),
             };
@@ -74,7 +74,7 @@ impl<'a> Arguments<'a> {
         if self.query.shape().is_some() { template.render_exactly(literal) } else { template.render(literal) }
     }
 
-    fn literal(&self, parameter: usize) -> &str {
+    pub fn literal(&self, parameter: usize) -> &str {
         &self.values[parameter].literal
     }
 

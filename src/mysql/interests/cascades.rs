@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use super::lookup::{Found, MOST_ROWS, look_up};
+use super::lookup::{Found, Lookups, MOST_ROWS, look_up};
 use super::{Arguments, RowSet};
 use crate::base::error::Result;
 use crate::mysql::Session;
@@ -78,13 +78,18 @@ impl<'a> Ancestors<'a> {
     }
 
     /// Follows the parents up to the tables that have none, and gives them all.
-    pub fn finish(mut self, session: &mut Session, arguments: &Arguments) -> Result<Vec<RowSet>> {
+    pub fn finish(
+        mut self,
+        session: &mut Session,
+        lookups: &mut Lookups,
+        arguments: &Arguments,
+    ) -> Result<Vec<RowSet>> {
         let mut sets = Vec::new();
         while let Some((reach, filter)) = self.found.get(sets.len()).cloned() {
             let columns = columns_to_read(&reach, &filter);
             let is_cheap = filter.always_has(|term| matches!(term, Term::Compare(_, how) if how.is_equality()));
             let found = if is_cheap && !columns.is_empty() {
-                look_up(session, arguments, (reach.table(), &filter), &columns, MOST_ROWS)?
+                look_up((session, lookups), arguments, (reach.table(), &filter), &columns, MOST_ROWS)?
             } else {
                 None
             };

@@ -1,11 +1,16 @@
 //! Reads some columns of the rows that pass a filter.
 
 use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use indexmap::IndexSet;
 
 use mysql::{ResultSet, Text};
 
 use super::Arguments;
-use crate::base::error::{Result, unless_refused};
+use crate::base::HashMap;
+use crate::base::error::{Error, Result, unless_refused};
+use crate::mysql::application_mode::Script;
 use crate::mysql::{Record, Session};
 use crate::schema::{Comparand, Filter, Subject, TableName, sql};
 
@@ -14,12 +19,55 @@ pub const MOST_ROWS: usize = 1000;
 
 pub struct Found {
     ordinals: Vec<usize>,
-    records: Vec<Record>,
+    records: Rc<[Record]>,
+}
+
+/// Runs the lookups of a batch of results, so that they can share round trips.
+#[derive(Default)]
+pub struct Lookups {
+    answers: HashMap<String, Rc<[Record]>>,
+    /// While this is set, a new lookup is only noted here, and gives `Error::unread`.
+    noted: Option<IndexSet<String>>,
+}
+
+fn read(_: usize, rows: ResultSet<Text>) -> Result<Rc<[Record]>> {
+    rows.map(|row| Ok(Record::from(row?))).collect()
+}
+
+impl Lookups {
+    pub fn start_noting(&mut self) {
+        self.noted = Some(IndexSet::new());
+    }
+
+    /// Runs those that have been noted. One that fails stays unanswered.
+    pub fn run_noted(&mut self, session: &mut Session) -> Result<()> {
+        let selects = Vec::from_iter(self.noted.take().unwrap_or_default());
+        if !selects.is_empty() {
+            let answers = unless_refused(
+                session.select_each(Script { selects: &selects, as_application: true, time_limit: None }, read),
+            )?;
+            self.answers.extend(selects.into_iter().zip(answers.unwrap_or_default()));
+        }
+        Ok(())
+    }
+
+    /// `None` if MySQL refuses it.
+    fn answer(&mut self, session: &mut Session, select: String) -> Result<Option<Rc<[Record]>>> {
+        if let Some(known) = self.answers.get(&select) {
+            return Ok(Some(known.clone()));
+        }
+        if let Some(noted) = &mut self.noted {
+            noted.insert(select);
+            return Err(Error::unread());
+        }
+        let script = Script { selects: &[select], as_application: true, time_limit: None };
+        Ok(unless_refused(session.select_each(script, read))?.and_then(|mut answers| answers.pop()))
+    }
 }
 
 /// `None` if more than `most` rows pass, or MySQL refuses the statement.
 pub fn look_up(
-    session: &mut Session,
+    (session, lookups): (&mut Session, &mut Lookups),
     arguments: &Arguments,
     (table, filter): (&TableName, &Filter),
     columns: &[Subject],
@@ -27,7 +75,7 @@ pub fn look_up(
 ) -> Result<Option<Found>> {
     let ordinals = columns.iter().map(|column| column.facet.ordinal).collect();
     if filter.alternatives.is_empty() {
-        return Ok(Some(Found { ordinals, records: Vec::new() }));
+        return Ok(Some(Found { ordinals, records: Rc::default() }));
     }
     let names = columns.iter().map(|column| sql::identifier(&column.name)).collect::<Vec<_>>().join(", ");
     let (table, condition) = (sql::table(table), arguments.condition(filter));
@@ -36,8 +84,7 @@ pub fn look_up(
     if select.len() > session.longest_packet / 2 {
         return Ok(None);
     }
-    let read = |rows: ResultSet<Text>| rows.map(|row| Ok(Record::from(row?))).collect::<Result<Vec<_>>>();
-    let records = unless_refused(session.select_as_application(&select, read))?;
+    let records = lookups.answer(session, select)?;
     Ok(records.filter(|records| records.len() <= most).map(|records| Found { ordinals, records }))
 }
 

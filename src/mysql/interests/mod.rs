@@ -13,12 +13,15 @@ mod row_tests;
 
 pub use self::arguments::Arguments;
 use self::cascades::Ancestors;
-use self::lookup::{Found, MOST_ROWS, look_up};
+use self::lookup::{Found, Lookups, MOST_ROWS, look_up};
 pub use self::page::Ending;
 use self::page::FullPage;
 use super::{Points, Session};
 use crate::base::error::Result;
 use crate::schema::{ChangeKinds, Comparand, Comparison, Filter, Interest, QueryDef, Reach, Subject, TableTag, Term};
+
+/// Lookups that lie deeper than this go out one by one.
+const MOST_SHARED_ROUNDS: usize = 8;
 
 /// Rows of one table whose changes matter to this result.
 struct RowSet {
@@ -73,13 +76,39 @@ fn joined_columns(query: &QueryDef, index: usize, filter: &Filter) -> Vec<Subjec
     columns.collect()
 }
 
-/// The keys of the rows that pass are read wherever a SELECT is needed anyway, and with `wants_row_keys` everywhere.
-pub fn find(
+/// The interests of each result. The lookups of several go out together, and then each starts again with their answers.
+pub fn find_all(
     session: &mut Session,
     points: &Points,
     query: &QueryDef,
-    arguments: &Arguments,
-    ending: Ending,
+    results: &[(&Arguments, &Ending)],
+    wants_row_keys: bool,
+) -> Result<Vec<Vec<Interest>>> {
+    let (mut all, mut lookups) = (vec![Vec::new(); results.len()], Lookups::default());
+    let (mut open, mut rounds) = (Vec::from_iter(0..results.len()), 0);
+    while !open.is_empty() {
+        if open.len() > 1 && rounds < MOST_SHARED_ROUNDS {
+            lookups.start_noting();
+        }
+        for index in std::mem::take(&mut open) {
+            match find(session, &mut lookups, points, query, results[index], wants_row_keys) {
+                Err(error) if error.is_unread() => open.push(index),
+                outcome => all[index] = outcome?,
+            }
+        }
+        lookups.run_noted(session)?;
+        rounds += 1;
+    }
+    Ok(all)
+}
+
+/// The keys of the rows that pass are read wherever a SELECT is needed anyway, and with `wants_row_keys` everywhere.
+fn find(
+    session: &mut Session,
+    lookups: &mut Lookups,
+    points: &Points,
+    query: &QueryDef,
+    (arguments, ending): (&Arguments, &Ending),
     wants_row_keys: bool,
 ) -> Result<Vec<Interest>> {
     let page = query.page.as_ref().map(|page| FullPage::of(session, points, arguments, page, ending));
@@ -109,7 +138,7 @@ pub fn find(
         columns.sort_by_key(|column| column.facet.ordinal);
         columns.dedup_by_key(|column| column.facet.ordinal);
         let found = if may_be_looked_up && !columns.is_empty() && !filter.passes_everything() {
-            look_up(session, arguments, (&dependency.table, &filter), &columns, most_rows)?
+            look_up((session, lookups), arguments, (&dependency.table, &filter), &columns, most_rows)?
         } else {
             None
         };
@@ -118,6 +147,6 @@ pub fn find(
         by_key.extend(row_key.and_then(|key| row_keys::split_off(set, key)));
     }
     let sets: Vec<RowSet> =
-        all.into_iter().flatten().chain(by_key).chain(ancestors.finish(session, arguments)?).collect();
+        all.into_iter().flatten().chain(by_key).chain(ancestors.finish(session, lookups, arguments)?).collect();
     row_tests::interests(session, points, arguments, &sets)
 }

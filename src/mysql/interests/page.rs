@@ -35,8 +35,9 @@ impl<'a> FullPage<'a> {
         points: &Points,
         arguments: &Arguments,
         page: &'a Page,
-        Ending { rows, last_key }: Ending,
+        ending: &Ending,
     ) -> Result<Option<Self>> {
+        let (rows, last_key) = (ending.rows, ending.last_key.clone());
         if rows == 0 || arguments.count(&page.count) != Some(rows) {
             return Ok(None);
         }

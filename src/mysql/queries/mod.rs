@@ -1,6 +1,7 @@
 //! Loads the definitions of queries, whether they come from the catalog or from a client.
 
 pub mod catalog;
+pub mod find;
 mod loader;
 pub mod shape;
 

@@ -9,6 +9,10 @@ use crate::mysql::definitions::Blueprint;
 use crate::mysql::known_server;
 use crate::schema::{QueryDef, QueryKind, Shape, key};
 
+/// These bound the analysis, and keep MySQL far from the end of its own stack.
+const DEEPEST_EXPRESSION: usize = 128;
+const MOST_PARTS: usize = 64;
+
 pub fn load(session: &mut Session, blueprint: &Blueprint, shape: &Shape) -> Result<QueryDef> {
     check_quoting(session, shape)?;
     despite_ddl(|| describe(session, blueprint, shape)).map_err(|error| {
@@ -25,6 +29,11 @@ pub fn check_quoting(session: &Session, shape: &Shape) -> Result<()> {
 
 fn describe(session: &mut Session, blueprint: &Blueprint, shape: &Shape) -> Result<QueryDef> {
     let select = loader::parse(session, shape.text())?;
+    if select.depth > DEEPEST_EXPRESSION || select.blocks.len().max(select.sources.len()) > MOST_PARTS {
+        return Err(refusal(format!(
+            "it has an expression over {DEEPEST_EXPRESSION} deep, or over {MOST_PARTS} SELECTs or tables"
+        )));
+    }
     if let Some(what) = &select.volatile {
         return Err(changes_by_itself(what));
     }

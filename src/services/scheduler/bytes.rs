@@ -27,27 +27,32 @@ impl Bytes {
     }
 
     /// For a call that replies with many rows.
-    pub fn gathering(&self) -> Gathering {
-        Gathering { own: 0, of_all_calls: self.gathered.clone() }
+    pub fn gathering(&self) -> Rc<Gathering> {
+        Rc::new(Gathering { own: Cell::new(0), of_all_calls: self.gathered.clone() })
     }
 }
 
 /// The bytes of the rows that one call holds until it has them all.
 pub struct Gathering {
-    own: usize,
+    own: Cell<usize>,
     of_all_calls: Rc<Cell<usize>>,
 }
 
 impl Gathering {
-    /// Fails if Redis has no room for the reply.
-    pub fn add(&mut self, bytes: usize, redis: &dyn Redis) -> Result<()> {
-        let all = self.of_all_calls.get() + bytes;
-        self.own += bytes;
+    /// Fails if Redis has no room for the reply. The bytes are then not counted.
+    pub fn add(&self, bytes: usize, redis: &dyn Redis) -> Result<()> {
+        let (own, all) = (self.own.get() + bytes, self.of_all_calls.get() + bytes);
+        Self::check(own, all, redis)?;
+        self.own.set(own);
         self.of_all_calls.set(all);
-        if self.own <= SMALL_REPLY_BYTES {
+        Ok(())
+    }
+
+    fn check(own: usize, all: usize, redis: &dyn Redis) -> Result<()> {
+        if own <= SMALL_REPLY_BYTES {
             return Ok(());
         }
-        if self.own > MOST_REPLY_BYTES {
+        if own > MOST_REPLY_BYTES {
             let most = MOST_REPLY_BYTES >> 20;
             return Err(Code::Err.because(format!("the rows add up to over {most} MiB; ask for fewer at a time")));
         }
@@ -55,7 +60,7 @@ impl Gathering {
         // The rows are in Redis's memory already, and will be there twice while they are sent.
         if all <= shares.gathered_bytes() || redis.memory_used() + shares.share_of(all) <= REPLYING_SHARE {
             Ok(())
-        } else if self.own > shares.gathered_bytes() {
+        } else if own > shares.gathered_bytes() {
             let problem = "the rows add up to over a tenth of maxmemory, and Redis has no room for them";
             Err(Code::Err.because(format!("{problem}; ask for fewer at a time")))
         } else {
@@ -66,6 +71,6 @@ impl Gathering {
 
 impl Drop for Gathering {
     fn drop(&mut self) {
-        self.of_all_calls.set(self.of_all_calls.get() - self.own);
+        self.of_all_calls.set(self.of_all_calls.get() - self.own.get());
     }
 }

@@ -55,7 +55,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn bytes(&self) -> &Bytes {
+    pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
 

@@ -1,0 +1,131 @@
+//! Turns the rows of a SELECT into results as they are stored.
+
+use mysql::consts::{ColumnFlags, ColumnType};
+use mysql::{ResultSet, Text, Value};
+
+use super::Fetch;
+use crate::base::buffers::receiving;
+use crate::base::error::{Code, Error, Result};
+use crate::mysql::interests::Ending;
+use crate::schema::result_set::{Builder, Heading};
+use crate::schema::{Row, ValueType};
+
+const BINARY_CHARSET: u16 = 63;
+
+pub struct Collected {
+    pub row: Row,
+    pub ending: Ending,
+}
+
+pub struct Collector<'a> {
+    fetch: &'a Fetch<'a>,
+    /// Whether the job has only one key, which has to be read whatever its size.
+    is_alone: bool,
+}
+
+fn value(row: &mysql::Row, index: usize) -> Option<&[u8]> {
+    if let Some(Value::Bytes(bytes)) = row.as_ref(index) { Some(bytes) } else { None }
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(fetch: &'a Fetch<'a>, keys: usize) -> Self {
+        Self { fetch, is_alone: keys == 1 }
+    }
+
+    /// For the SELECT of one key.
+    pub fn one(&self, rows: ResultSet<Text>) -> Result<Collected> {
+        // The column that orders a page comes last, and is not part of the result.
+        let has_order = self.fetch.query.page.as_ref().is_some_and(|page| page.order.is_some());
+        let heading = self.heading(&rows, has_order);
+        let (mut builder, mut ending) = (Builder::new(&heading), Ending::default());
+        receiving(|| -> Result<()> {
+            for row in rows {
+                let row = row?;
+                self.push(&mut builder, &row)?;
+                ending = Ending { rows: ending.rows + 1, last_key: value(&row, heading.len()).map(<[u8]>::to_vec) };
+            }
+            Ok(())
+        })?;
+        Ok(Collected { row: builder.finish(), ending })
+    }
+
+    /// For a SELECT of `count` keys, whose last column has a 0 or 1 for each. Fails if it has `most_rows` rows.
+    pub fn marked(&self, rows: ResultSet<Text>, count: usize, most_rows: usize) -> Result<Vec<Collected>> {
+        let heading = self.heading(&rows, true);
+        let mut builders: Vec<Builder> = (0..count).map(|_| Builder::new(&heading)).collect();
+        receiving(|| {
+            for (number, row) in (1..).zip(rows) {
+                let row = row?;
+                let marks = value(&row, heading.len()).unwrap_or_default();
+                for (builder, _) in builders.iter_mut().zip(marks).filter(|(_, mark)| **mark == b'1') {
+                    self.push(builder, &row)?;
+                }
+                if number == most_rows {
+                    self.fetch.allowance.cut_short(0);
+                    return Err(Error::unread());
+                }
+            }
+            Ok(())
+        })?;
+        Ok(builders.into_iter().map(|builder| Collected { row: builder.finish(), ending: Ending::default() }).collect())
+    }
+
+    fn push(&self, builder: &mut Builder, row: &mysql::Row) -> Result<()> {
+        let (Fetch { most_bytes, allowance, .. }, before) = (self.fetch, builder.size());
+        builder.push(|index| value(row, index));
+        if builder.size() > *most_bytes {
+            let problem = format!("the result is larger than mycache.max-result-bytes ({most_bytes}); add a LIMIT");
+            return Err(Code::Err.because(problem));
+        }
+        if self.is_alone {
+            allowance.grow_to(builder.size());
+        } else if !allowance.admit_row(builder.size() - before) {
+            return Err(Error::unread());
+        }
+        Ok(())
+    }
+
+    fn heading(&self, rows: &ResultSet<Text>, has_extra_column: bool) -> Heading {
+        let (known, columns) = (&self.fetch.query.columns, rows.columns());
+        let columns = &columns.as_ref()[..columns.as_ref().len().saturating_sub(has_extra_column.into())];
+        let describe = |(index, column): (usize, &mysql::Column)| {
+            // An expression is named by its text, which has the literals in it. DDL may have changed the other columns.
+            let is_same = |(name, _): &&(String, bool)| {
+                columns.len() == known.len() && (name.contains('?') || *name == column.name_str())
+            };
+            let (name, is_json) =
+                known.get(index).filter(is_same).cloned().unwrap_or_else(|| (column.name_str().into(), false));
+            (name, if is_json { ValueType::Json } else { type_of(column) })
+        };
+        Heading::new(columns.iter().enumerate().map(describe).collect())
+    }
+}
+
+fn type_of(column: &mysql::Column) -> ValueType {
+    use ColumnType::*;
+    let pick = |binary, text| if column.character_set() == BINARY_CHARSET { binary } else { text };
+    match column.column_type() {
+        MYSQL_TYPE_TINY => ValueType::TinyInt,
+        MYSQL_TYPE_SHORT => ValueType::SmallInt,
+        MYSQL_TYPE_INT24 => ValueType::MediumInt,
+        MYSQL_TYPE_LONG => ValueType::Int,
+        MYSQL_TYPE_LONGLONG => ValueType::BigInt,
+        MYSQL_TYPE_YEAR => ValueType::Year,
+        MYSQL_TYPE_FLOAT => ValueType::Float,
+        MYSQL_TYPE_DOUBLE => ValueType::Double,
+        MYSQL_TYPE_NEWDECIMAL => ValueType::Decimal,
+        MYSQL_TYPE_DATE => ValueType::Date,
+        MYSQL_TYPE_TIME => ValueType::Time,
+        MYSQL_TYPE_DATETIME => ValueType::DateTime,
+        MYSQL_TYPE_TIMESTAMP => ValueType::Timestamp,
+        MYSQL_TYPE_JSON => ValueType::Json,
+        MYSQL_TYPE_BIT => ValueType::Bit,
+        MYSQL_TYPE_GEOMETRY => ValueType::Geometry,
+        MYSQL_TYPE_NULL => ValueType::Null,
+        _ if column.flags().contains(ColumnFlags::ENUM_FLAG) => pick(ValueType::Binary, ValueType::Enum),
+        _ if column.flags().contains(ColumnFlags::SET_FLAG) => pick(ValueType::Binary, ValueType::Set),
+        MYSQL_TYPE_STRING => pick(ValueType::Binary, ValueType::Char),
+        MYSQL_TYPE_VAR_STRING => pick(ValueType::VarBinary, ValueType::VarChar),
+        _ => pick(ValueType::Blob, ValueType::Text),
+    }
+}
