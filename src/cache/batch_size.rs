@@ -30,10 +30,6 @@ impl BatchSize {
         self.rows
     }
 
-    pub fn most(self) -> usize {
-        self.most
-    }
-
     /// A read of `asked` rows has ended, in whatever way.
     pub fn note_read(&mut self, asked: usize, took: Duration, usage: Usage, rules: &Rules) {
         let by_outcome = if took > rules.timeout * 3 / 4 && asked > 1 {
