@@ -69,6 +69,11 @@ impl Table {
         self.feed.may_use_hooks()
     }
 
+    /// Whether it may have hooks, and no probe has said yet if it does.
+    pub fn awaits_probe(&self) -> bool {
+        self.feed.awaits_probe()
+    }
+
     /// When a probe last found the hooks working.
     pub fn hooks_current(&self) -> Tick {
         self.feed.hooks_current()

@@ -27,8 +27,10 @@ const MOST_REMEMBERED: NonZero<usize> = NonZero::new(2048).unwrap();
 const REFUSAL_LIFE: Duration = Duration::from_secs(1);
 /// How often the tables that must stay loaded are asked for.
 pub const LOAD_PACE: Duration = Duration::from_secs(1);
-/// Where no binlog reports DDL, up to this many queries are loaded again at that pace, once their definitions are this old.
-const RECHECKS_AT_ONCE: usize = 20;
+/// At that pace `recheck_queries` looks at this many queries, and has up to this many loaded again.
+const MOST_LOOKED_AT: usize = 1000;
+const MOST_RECHECKED: usize = 20;
+/// Where no binlog reports DDL, a query is loaded again once its definition is this old.
 const RECHECK_AGE: Duration = Duration::from_secs(5);
 /// How many definitions one step goes through, where there may be thousands.
 const STEP: usize = 64;
@@ -47,9 +49,10 @@ pub struct Tables {
     loads_due: Tick,
     /// The query after which `recheck_queries` goes on.
     rechecked: String,
+    recheck_due: Tick,
     /// The alteration that is being applied, and the definitions that have yet to be compared with it.
     altering: Option<(Alteration, Vec<TableId>)>,
-    ddl_count: u64,
+    last_ddl: Tick,
 }
 
 impl Tables {
@@ -63,8 +66,9 @@ impl Tables {
             folds_names: false,
             loads_due: Tick::default(),
             rechecked: String::new(),
+            recheck_due: Tick::default(),
             altering: None,
-            ddl_count: 0,
+            last_ddl: Tick::default(),
         };
         if let Some(blueprint) = blueprint {
             tables.replace_blueprint(Arc::new(blueprint));
@@ -105,15 +109,15 @@ impl Tables {
     }
 
     /// Like `overtake_loads`, for a change in MySQL.
-    fn note_ddl(&mut self, concerns: impl Fn(Origin) -> bool + 'static) {
-        self.ddl_count += 1;
+    fn note_ddl(&mut self, now: Tick, concerns: impl Fn(Origin) -> bool + 'static) {
+        self.last_ddl = now;
         self.required.note_ddl();
         self.overtake_loads(concerns);
     }
 
-    /// It rises whenever something in MySQL may have outdated a definition.
-    pub fn ddl_count(&self) -> u64 {
-        self.ddl_count
+    /// When a change in MySQL was last reported that may have outdated a definition.
+    pub fn last_ddl(&self) -> Tick {
+        self.last_ddl
     }
 
     /// Whether the server ignores letter case in table names.
@@ -399,13 +403,13 @@ fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
 pub fn forget(cx: &mut Context, concerns: impl Fn(Origin) -> bool + 'static, reason: Reason) {
     let concerned = cx.cache.tables().filter(|(_, table)| table.def().is_outdated_by(&concerns));
     cx.cache.forget_many(concerned.map(|(id, _)| id).collect(), reason);
-    cx.tables.note_ddl(concerns);
+    cx.tables.note_ddl(cx.clock.event(), concerns);
 }
 
 /// Like `forget`, without going through the definitions that depend on none of these tables.
 pub fn forget_tables(cx: &mut Context, names: Vec<TableName>, reason: Reason) {
     cx.cache.forget_many(names.iter().flat_map(|name| cx.cache.made_from(name)).collect(), reason);
-    cx.tables.note_ddl(move |origin| matches!(origin, Origin::Table(name) if names.contains(name)));
+    cx.tables.note_ddl(cx.clock.event(), move |origin| matches!(origin, Origin::Table(name) if names.contains(name)));
 }
 
 /// Like `forget`, for DDL that has changed no row. What it has not outdated stays. Before any later change is applied,
@@ -413,7 +417,7 @@ pub fn forget_tables(cx: &mut Context, names: Vec<TableName>, reason: Reason) {
 pub fn alter(cx: &mut Context, alteration: Alteration) {
     let (name, ids) = (alteration.table.clone(), cx.cache.made_from(&alteration.table).collect());
     cx.tables.altering = Some((alteration, ids));
-    cx.tables.note_ddl(move |origin| origin == Origin::Table(&name));
+    cx.tables.note_ddl(cx.clock.event(), move |origin| origin == Origin::Table(&name));
     go_on_altering(cx);
 }
 
@@ -439,24 +443,40 @@ pub fn catch_up(cx: &mut Context) {
         }
     }
     cx.tables.required.retry_if_due(now);
+    if now >= cx.tables.recheck_due {
+        cx.tables.recheck_due = now.after(LOAD_PACE);
+        recheck_queries(cx, now);
+    }
     if now >= cx.tables.loads_due {
         cx.tables.loads_due = now.after(LOAD_PACE);
-        recheck_queries(cx, now);
         cx.emit(Event::LoadsDue);
     }
 }
 
-/// Without the binlog, only loading a query again shows that DDL has broken it. The queries take turns.
+/// Loads queries again that DDL may have broken unnoticed: for want of the binlog, or behind a view whose tables the
+/// account cannot see. The queries take turns.
 fn recheck_queries(cx: &mut Context, now: Tick) {
-    let is_needed = !cx.feed.is_following() && !cx.health.is_down();
-    let Some(blueprint) = cx.tables.blueprint.clone().filter(|_| is_needed) else { return };
-    let rest = blueprint.queries.range::<String, _>((Bound::Excluded(&cx.tables.rechecked), Bound::Unbounded));
-    let names: Vec<&String> = rest.map(|(name, _)| name).take(RECHECKS_AT_ONCE).collect();
-    cx.tables.rechecked = names.get(RECHECKS_AT_ONCE - 1).map(|&name| name.clone()).unwrap_or_default();
-    for name in names {
-        let query = id_of_query(cx, name.as_bytes()).and_then(|id| cx.cache.table(id));
-        if query.is_some_and(|query| now.since(query.definition_known(Tick::default())) > RECHECK_AGE) {
+    let Some(blueprint) = cx.tables.blueprint.clone().filter(|_| !cx.health.is_down()) else { return };
+    let (last, mut rechecked) = (std::mem::take(&mut cx.tables.rechecked), 0);
+    let rest = blueprint.queries.range((Bound::Excluded(last), Bound::Unbounded));
+    for (looked_at, (name, _)) in (1..).zip(rest) {
+        if id_of_query(cx, name.as_bytes()).is_some_and(|id| may_be_broken(cx, id, now)) {
             cx.tables.load(Name::Query(name.clone()), None, now.after(LOAD_PACE));
+            rechecked += 1;
         }
+        if looked_at == MOST_LOOKED_AT || rechecked == MOST_RECHECKED {
+            cx.tables.rechecked = name.clone();
+            return;
+        }
+    }
+}
+
+fn may_be_broken(cx: &Context, id: TableId, now: Tick) -> bool {
+    let Some(query) = cx.cache.table(id) else { return false };
+    let checked = query.definition_known(Tick::default());
+    if cx.feed.is_following() {
+        checked < cx.tables.last_ddl && query.def().as_query().is_some_and(|def| !def.views.is_empty())
+    } else {
+        now.since(checked) > RECHECK_AGE
     }
 }

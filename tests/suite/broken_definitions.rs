@@ -10,7 +10,7 @@ const CATALOG: &str = "[table.c]\nexclude = ['secret']\n\
 const SCHEMA: &str = "CREATE TABLE spare LIKE t; INSERT INTO spare VALUES (1, 1); CREATE VIEW seen AS SELECT id, v FROM t; \
     CREATE TABLE p LIKE t; INSERT INTO p VALUES (1, 1); \
     CREATE TABLE c (id INT PRIMARY KEY, v INT, secret INT, FOREIGN KEY (v) REFERENCES p (id) ON DELETE CASCADE); \
-    INSERT INTO c VALUES (1, 1, 1)";
+    INSERT INTO c VALUES (1, 1, 1); GRANT SHOW VIEW ON app.* TO cache";
 
 #[test]
 fn what_always_exists_is_never_refused_during_ddl() {

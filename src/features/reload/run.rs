@@ -11,7 +11,7 @@ use crate::cache::Coverage;
 use crate::config::Settings;
 use crate::config::catalog::Catalog;
 use crate::ports::Subject;
-use crate::schema::{Definition, Name};
+use crate::schema::{Definition, Name, OnChange};
 use crate::services::feed::HookCheck;
 use crate::services::{Context, TURN, health, tables};
 
@@ -26,8 +26,8 @@ pub struct Run {
     candidate: Option<Arc<Candidate>>,
     /// The queries that have passed, each with when it was asked for. They need not be loaded a second time.
     passed: Vec<(Definition, Tick)>,
-    /// `Tables::ddl_count` before the first of them was read.
-    ddl_count: u64,
+    /// `Tables::last_ddl` before the first of them was read.
+    last_ddl: Tick,
     has_progressed: bool,
 }
 
@@ -71,15 +71,8 @@ impl Run {
         let (settings, base) = (cx.settings.clone(), cx.catalog.clone());
         cx.scheduler.run_aside(move || _ = sender.send(read_files(&settings, base)));
         cx.feed.request_probe();
-        let ddl_count = cx.tables.ddl_count();
-        Self {
-            began,
-            stage: Stage::Reading(read),
-            candidate: None,
-            passed: Vec::new(),
-            ddl_count,
-            has_progressed: true,
-        }
+        let last_ddl = cx.tables.last_ddl();
+        Self { began, stage: Stage::Reading(read), candidate: None, passed: Vec::new(), last_ddl, has_progressed: true }
     }
 
     /// Gives the candidate, which is too large for the main thread to free.
@@ -128,7 +121,7 @@ impl Run {
         let may_catch_up = cx.feed.is_following() && cx.clock.since(self.began) < cx.rules().timeout / 4;
         if !cx.feed.is_connecting(cx.now()) && (is_current || !may_catch_up) {
             self.stage = Stage::Checking { next: 0, jobs: 0, trusts_loaded: is_current };
-            self.ddl_count = cx.tables.ddl_count();
+            self.last_ddl = cx.tables.last_ddl();
             cx.redis.wake();
         }
     }
@@ -183,7 +176,7 @@ impl Run {
 
     /// Mirrors are loaded before the reply, so that they miss no change after it, and STATUS knows each query.
     fn load(&mut self, cx: &mut Context, candidate: &Candidate, since: Tick, left: usize, is_sweeping: bool) -> Step {
-        let is_outdated = cx.tables.ddl_count() != self.ddl_count || !Arc::ptr_eq(cx.catalog, &candidate.catalog);
+        let is_outdated = cx.tables.last_ddl() != self.last_ddl || !Arc::ptr_eq(cx.catalog, &candidate.catalog);
         if is_outdated && !self.passed.is_empty() {
             cx.scheduler.discard(std::mem::take(&mut self.passed));
         }
@@ -202,6 +195,12 @@ impl Run {
         self.has_progressed |= now_left < left;
         self.stage = Stage::Loading { since, left: now_left };
         let awaits_sweep = is_sweeping && cx.clock.since(since) < cx.rules().timeout * SWEEP_PATIENCE;
-        if awaits_sweep || (now_left > 0 && !cx.health.is_down()) { Step::Waiting } else { Step::Done(Ok(())) }
+        let awaits_hooks =
+            || cx.cache.tables().any(|(_, own)| own.awaits_probe() && own.on_change() == OnChange::Mirror);
+        if awaits_sweep || (!cx.health.is_down() && (now_left > 0 || awaits_hooks())) {
+            Step::Waiting
+        } else {
+            Step::Done(Ok(()))
+        }
     }
 }
