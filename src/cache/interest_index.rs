@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
+use indexmap::IndexMap;
+
 use super::result_index::StoredResult;
-use crate::base::{HashMap, HashSet};
+use crate::base::{HashSet, Hasher};
 use crate::schema::{
     Accepted, Cell, ChangeKinds, ChangedRow, ChangedRows, FacetId, Interest, Point, TableId, TableTag,
 };
@@ -18,6 +20,7 @@ const MOST_COMPARISONS: usize = 200_000;
 const MOST_TOUCHED: usize = 20_000;
 /// Removing a listing whose result has gone counts as this many comparisons.
 const COST_OF_REMOVAL: usize = 3;
+const TABLES_PRUNED_AT_ONCE: usize = 64;
 
 /// How a shelf's listings are keyed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,7 +73,9 @@ pub struct Taken {
 
 #[derive(Default)]
 pub struct InterestIndex {
-    tables: HashMap<TableTag, BTreeMap<ShelfName, Shelf>>,
+    tables: IndexMap<TableTag, BTreeMap<ShelfName, Shelf>, Hasher>,
+    /// The place in `tables` at which `prune` goes on.
+    next_to_prune: usize,
     last_number: u64,
 }
 
@@ -125,16 +130,22 @@ impl InterestIndex {
         taken
     }
 
-    /// Checks about `count` listings for still having a result.
+    /// Checks about `count` listings of the next few tables for still having a result.
     pub fn prune(&mut self, count: usize) {
-        let total: usize = self.tables.values().flat_map(BTreeMap::values).map(|shelf| shelf.listings.len()).sum();
-        self.tables.retain(|_, shelves| {
-            shelves.retain(|_, shelf| {
+        let start = if self.next_to_prune < self.tables.len() { self.next_to_prune } else { 0 };
+        self.next_to_prune = self.tables.len().min(start + TABLES_PRUNED_AT_ONCE);
+        let turn = start..self.next_to_prune;
+        let shelves = self.tables[turn.clone()].values().flat_map(BTreeMap::values);
+        let total: usize = shelves.map(|shelf| shelf.listings.len()).sum();
+        for index in turn.rev() {
+            self.tables[index].retain(|_, shelf| {
                 shelf.prune((count * shelf.listings.len()).div_ceil(total.max(1)));
                 !shelf.listings.is_empty()
             });
-            !shelves.is_empty()
-        });
+            if self.tables[index].is_empty() {
+                self.tables.swap_remove_index(index);
+            }
+        }
     }
 }
 
