@@ -349,6 +349,12 @@ impl Cache {
         !self.turns.is_empty()
     }
 
+    /// Whether background reads should give way. They do not for the misses of a table that is locked or slow.
+    pub fn has_moving_misses(&self) -> bool {
+        let now = self.now();
+        self.queues().any(|misses| !misses.is_held_up(now))
+    }
+
     /// Whether the queued misses should wait for those that are arriving in the same turn of the event loop.
     pub fn expects_more_misses(&self) -> bool {
         self.has_waiting_misses() && !self.queues().any(Misses::has_full_batch)

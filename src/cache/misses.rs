@@ -15,6 +15,8 @@ use super::recent_changes::ReadStart;
 
 /// The most that the keys of one batch add up to, which keeps its SQL short.
 const MOST_KEY_BYTES: usize = 256 << 10;
+/// A read that has been out for this long is taken to wait for a lock, or for a slow query.
+const HELD_UP: Duration = Duration::from_millis(100);
 const RESULTS_RELOADED_AT_ONCE: usize = 3;
 
 /// One id of one waiting call.
@@ -227,6 +229,10 @@ impl Misses {
 
     fn running(&self) -> impl Iterator<Item = &SentRead> {
         self.sent.iter().filter(|read| read.is_running)
+    }
+
+    pub fn is_held_up(&self, now: Tick) -> bool {
+        self.running().next().is_some_and(|oldest| now.since(oldest.start.sent) > HELD_UP)
     }
 
     /// Whether another batch may go out. While MySQL is quick, only a full one runs beside another.

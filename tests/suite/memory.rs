@@ -126,7 +126,7 @@ fn rows_that_a_read_had_no_memory_for_are_read_by_the_next() {
         assert_eq!(lengths.collect::<Vec<_>>(), expected.collect::<Vec<_>>(), "{table}");
     }
     assert_eq!((rig.client.entries(), rig.client.stat("query_errors")), (120, 0));
-    assert_eq!(rig.client.text("MYCACHE.VERIFY"), "checked 120 wrong 0");
+    assert_eq!(rig.client.text("MYCACHE.VERIFY *"), "checked 120 wrong 0");
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn queued_writes_to_large_rows_take_bounded_memory() {
 }
 
 #[test]
-fn a_stalled_read_of_large_rows_holds_up_no_other_table() {
+fn a_locked_table_of_large_rows_holds_up_no_other_table() {
     let sql = rows_of(8, 3 * MB) + "; CREATE TABLE u (PRIMARY KEY (id)) SELECT * FROM t";
     let config = format!("{EVICTING}\nmycache.timeout-ms 600000");
     let mut rig = Setup { sql: &sql, config: &config, ..Setup::default() }.start();
@@ -187,7 +187,8 @@ fn a_stalled_read_of_large_rows_holds_up_no_other_table() {
     holder.run("LOCK TABLES t WRITE");
     rig.client.run("MYCACHE.WARM t");
     wait_until("the range is out", || rig.client.stat("jobs") > 0);
-    waiter.send("MYCACHE.GET t 2");
+    waiter.send("MYCACHE.MGET t 2 101 102 103 104 105 106 107 108 109");
+    wait_until("misses are queued", || rig.client.stat("queued_ids") > 0);
     assert_eq!(rig.client.v("u 3"), Some(3));
     rig.client.run("MYCACHE.WARM u LIMIT 2");
     wait_for_state(&mut rig, "u", "done");

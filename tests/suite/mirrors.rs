@@ -1,6 +1,6 @@
 //! A mirror becomes whole again after any DDL, and `health` says while it is not.
 
-use testbed::{Rig, wait_until};
+use testbed::{Rig, Setup, wait_until};
 
 use crate::catalog::use_catalog;
 
@@ -76,4 +76,25 @@ fn a_flushed_mirror_is_incomplete_until_it_is_warmed_whole_or_no_longer_mirrored
     wait_for_reason(&mut rig, "by a flush of Redis");
     use_catalog(&mut rig, "");
     assert_eq!(rig.client.stat("mirrors_incomplete"), 0);
+}
+
+#[test]
+fn a_mirror_is_told_by_its_name_as_the_server_compares_names() {
+    let mut rig = mirrored("DO 0", true);
+    rig.client.refused("NOTABLE", "MYCACHE.GET T 1");
+    assert_eq!(rig.client.stat("mirrors_incomplete"), 0);
+
+    let (sql, mysqld) = (Rig::rows_up_to(ROWS), Some(&["--lower-case-table-names=1"][..]));
+    let mut rig = Setup { sql: &sql, mysqld, ..Setup::default() }.start();
+    use_catalog(&mut rig, "[table.T]\non_change = 'mirror'\npreload = true");
+    rig.redis.add_config(&format!("mycache.catalog {}", rig.redis.path("catalog.toml").display()));
+    rig.redis.kill();
+    rig.redis.resume();
+    rig.client = rig.redis.connect();
+    wait_until_whole(&mut rig);
+    assert_eq!(rig.client.status("t")["warm_state"], "done");
+    rig.db.run("RENAME TABLE t TO old");
+    wait_for_reason(&mut rig, "waiting for the table: ");
+    rig.db.run("RENAME TABLE old TO t");
+    wait_until_whole(&mut rig);
 }

@@ -94,7 +94,7 @@ impl Run {
         if self.wanted > 0 && self.found.is_empty() && self.suspects.len() <= MOST_SUSPECTS {
             self.scan(cx);
         }
-        if !self.is_reading && cx.has_free_connection() && !cx.cache.has_waiting_misses() {
+        if !self.is_reading && cx.has_free_connection() && !cx.cache.has_moving_misses() {
             self.fetch(cx);
         }
     }

@@ -3,8 +3,9 @@
 use indexmap::IndexSet;
 
 use crate::base::Problem;
+use crate::config::catalog::Entry;
 use crate::schema::{OnChange, TableName};
-use crate::services::{Context, tables};
+use crate::services::Context;
 
 /// A mirror is listed from when it may have lost rows until a warm-up has read all of it.
 #[derive(Default)]
@@ -12,13 +13,19 @@ pub struct IncompleteMirrors {
     names: IndexSet<TableName>,
 }
 
-/// Whether the catalog has the table mirrored, loaded or not.
-pub fn is_mirror(cx: &Context, name: &TableName) -> bool {
-    let on_change = match tables::id_of(cx, name).and_then(|id| cx.cache.table(id)) {
-        Some(table) => Some(table.on_change()),
-        None => cx.tables.blueprint().ok().and_then(|own| own.tables.get(name)).map(|entry| entry.policy.on_change),
+/// What the catalog says of the table, if this node mirrors it. `name` is spelled as a definition would have it.
+pub fn mirror_entry<'a>(cx: &'a Context, name: &TableName) -> Option<&'a Entry> {
+    let listed = &cx.tables.blueprint().ok().filter(|_| !cx.redis.is_replica())?.tables.0;
+    let is_mirrored = |entry: &Entry| entry.policy.on_change == OnChange::Mirror;
+    let by_folding = || {
+        let mut mirrors = listed.iter().filter(|(_, entry)| is_mirrored(entry));
+        mirrors.find(|(own, _)| cx.tables.stored_name((*own).clone()) == *name).map(|(_, entry)| entry)
     };
-    on_change == Some(OnChange::Mirror) && !cx.redis.is_replica()
+    listed.get(name).or_else(by_folding).filter(|entry| is_mirrored(entry))
+}
+
+pub fn is_mirror(cx: &Context, name: &TableName) -> bool {
+    mirror_entry(cx, name).is_some()
 }
 
 impl IncompleteMirrors {

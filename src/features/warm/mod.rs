@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use self::mirrors::{IncompleteMirrors, is_mirror};
+use self::mirrors::{IncompleteMirrors, is_mirror, mirror_entry};
 pub use self::progress::Pace;
 use self::progress::{Stage, WarmUp};
 use crate::base::error::{Code, Error, Result, shown};
@@ -133,8 +133,16 @@ impl Warming {
         self.begin(cx, name, Pace::default());
     }
 
+    /// A preload begins under the catalog's spelling, before it is known whether the server folds names.
+    fn rename(&mut self, cx: &Context, name: &TableName) {
+        self.warm_ups.swap_remove(name);
+        self.incomplete.remove(name);
+        self.fill(cx, name);
+    }
+
     /// A mirror waits for its table, which DDL may have taken away only for a moment. Other warm-ups end.
     fn note_refusal(&mut self, cx: &Context, name: &TableName, error: &Error) {
+        let name = &cx.tables.stored_name(name.clone());
         if !is_mirror(cx, name) {
             return self.stop(name, &error.message);
         }
@@ -149,8 +157,7 @@ impl Warming {
     /// A flush is the operator's wish, so nothing is read again. A mirror that is meant to be a full copy shows as
     /// incomplete, and any other starts over with the rows that change from now on.
     fn note_flush(&mut self, cx: &Context, name: &TableName, why: &str) {
-        let entry = cx.tables.blueprint().ok().and_then(|blueprint| blueprint.tables.get(name));
-        let is_full_copy = entry.is_some_and(|entry| entry.preload) && is_mirror(cx, name);
+        let is_full_copy = mirror_entry(cx, name).is_some_and(|entry| entry.preload);
         let Some(warm_up) = self.warm_ups.get_mut(name) else { return };
         if is_full_copy {
             warm_up.undo(why);
@@ -182,7 +189,7 @@ impl Warming {
         self.reading.iter().all(|(_, sent)| cx.clock.since(*sent) > SLOW_RANGE)
             && self.reading.len() < cx.rules().most_queries_at_once()
             && self.unstored.len() <= 1
-            && !cx.cache.has_waiting_misses()
+            && !cx.cache.has_moving_misses()
     }
 
     /// The first warm-up that may read now, with its table.
@@ -191,7 +198,12 @@ impl Warming {
         let most_reloads = cx.rules().memory.reloads() / 10;
         self.warm_ups.values().enumerate().find_map(|(index, warm_up)| {
             let id = warm_up.table().filter(|_| warm_up.may_read(cx.now()))?;
-            let def = cx.cache.table(id).filter(|table| table.reloading() < most_reloads)?.def().as_table()?;
+            let def = cx
+                .cache
+                .table(id)
+                .filter(|table| table.queued() == 0 && table.reloading() < most_reloads)?
+                .def()
+                .as_table()?;
             let is_out = self.reading.iter().any(|(name, _)| *name == def.name);
             (!is_out && cx.may_send(subject_of(def))).then(|| (index, Loaded { id, def: def.clone() }))
         })
@@ -237,8 +249,12 @@ impl Feature for Warming {
                 None => self.begin(cx, &name, Pace::default()),
             }
         }
+        let mut misnamed = Vec::new();
         for (name, warm_up) in self.warm_ups.iter_mut().filter(|(_, warm_up)| warm_up.is_running()) {
             let table = tables::id_of(cx, name).and_then(|id| Some((id, cx.cache.table(id)?)));
+            if table.and_then(|(_, table)| table.def().as_table()).is_some_and(|def| def.name != *name) {
+                misnamed.push(name.clone());
+            }
             let table = table.filter(|(_, table)| table.coverage().is_watched());
             let is_all_stored = self.unstored.is_empty() && table.is_some_and(|(_, table)| table.reloading() == 0);
             warm_up.update(table.map(|(id, _)| id), is_all_stored, cx.clock.event());
@@ -249,6 +265,7 @@ impl Feature for Warming {
                 self.incomplete.remove(name);
             }
         }
+        misnamed.iter().for_each(|name| self.rename(cx, name));
     }
 
     fn start_job(&mut self, cx: &mut Context, urgency: Urgency) -> bool {

@@ -126,9 +126,10 @@ impl WarmUp {
         self.not_before = now.after(RETRY_PACE);
     }
 
-    /// The rows that have been read so far may have been dropped.
+    /// The rows that have been read so far may have been dropped, so the whole table has to be read.
     pub fn repeat(&mut self) {
         self.repeats |= self.table.is_some();
+        self.pace.limit = None;
     }
 
     /// `table` is the definition that is loaded now, if it has a feed.
@@ -138,7 +139,7 @@ impl WarmUp {
         } else if self.stage == Stage::Finishing && self.repeats {
             // It rests for as long as the pass took, so that a table that keeps being dropped is not read non-stop.
             let not_before = now.after(now.since(self.started));
-            *self = Self { not_before, ..Self::new(Pace { limit: None, ..self.pace }, table, now) };
+            *self = Self { not_before, ..Self::new(self.pace, table, now) };
         } else if self.stage == Stage::Finishing && is_all_stored {
             self.stage = Stage::Done;
         }
