@@ -231,9 +231,10 @@ impl Feature for Warming {
             }
             Event::TableRefused(name, error) => self.note_refusal(cx, name, error),
             Event::TableFlushed(name) => self.note_flush(cx, name, "by FLUSH"),
-            Event::RedisFlushed => {
+            Event::AllFlushed | Event::RedisFlushed => {
+                let cause = if matches!(event, Event::AllFlushed) { "by FLUSH" } else { "by a flush of Redis" };
                 for name in self.warm_ups.keys().cloned().collect::<Vec<_>>() {
-                    self.note_flush(cx, &name, "by a flush of Redis");
+                    self.note_flush(cx, &name, cause);
                 }
             }
             _ => {}

@@ -120,8 +120,22 @@ impl Scheduler {
         }
     }
 
+    /// Cuts short the pause after a failed login.
+    pub fn hurry_login(&self) {
+        if let Some(mysql) = &self.mysql {
+            mysql.hurry_login();
+        }
+    }
+
     pub(super) fn follow_binlog(&mut self, rules: &Rules, resume: Option<Bookmark>) -> Option<Box<dyn Binlog>> {
         self.mysql.as_mut()?.follow_binlog(rules, resume)
+    }
+
+    /// Has another thread do work that needs no connection. It is dropped while there is no URL.
+    pub fn run_aside(&self, work: impl FnOnce() + Send + 'static) {
+        if let Some(mysql) = &self.mysql {
+            mysql.run_aside(Box::new(work));
+        }
     }
 
     /// Frees a value that is too large for the main thread to free.
