@@ -130,7 +130,7 @@ mod tests {
 
     /// Of a budget of 4 MiB.
     fn allowance(budget: &Arc<Budget>) -> Allowance {
-        Allowance::new(budget.clone(), Shares::new(Some(80 * MIB), 0.0, true), Duration::from_secs(3600))
+        Allowance::new(budget.clone(), Shares::new(Some(128 * MIB), 0.0, true), Duration::from_secs(3600))
     }
 
     #[test]

@@ -40,9 +40,10 @@ impl Shares {
         self.part(if self.is_short { 16 * parts } else { parts }, least, most)
     }
 
-    /// Rows and results on their way from MySQL.
+    /// Rows and results on their way from MySQL. This is well under a tenth, because one job may overdraw it and the
+    /// allocator rounds sizes up.
     pub fn bytes_in_flight(self) -> usize {
-        self.part(20, 512 * KIB, 64 * MIB)
+        self.part(32, 512 * KIB, 64 * MIB)
     }
 
     /// What a batch or range is cut for. This also bounds the main thread's work for each.
