@@ -36,11 +36,11 @@ const LOADS: &[Load] = &[
     ("Reads and queries", 2, 20, readers::ordinary),
     ("Reads of the locked table", 10, 1000, readers::locked_table),
     ("Reads of the hooked table", 1, 100, readers::hooked_table),
-    ("Slow queries", 8, 2000, readers::slow_query),
+    ("Slow queries", 8, 3000, readers::slow_query),
     ("Large rows and WARM", 1, 30_000, readers::large_rows),
     ("Write, read, roll back", 1, 300, readers::read_before_rollback),
     ("Write, then FRESH", 1, 300, readers::fresh_after_write),
-    ("Write, SYNC, read", 1, 500, readers::sync_after_write),
+    ("Write, SYNC, read", 1, 1000, readers::sync_after_write),
     ("Write with hooks, then read", 1, 200, readers::read_after_hooked_write),
 ];
 

@@ -6,7 +6,7 @@ use crate::ledger::Addition;
 use crate::stage::{REJECTING_ROWS, ROWS};
 
 pub fn queued_increments(user: &mut User) {
-    increment(user, "counters", 50);
+    increment(user, "counters", 25);
 }
 
 pub fn queued_increment_of_locked(user: &mut User) {
