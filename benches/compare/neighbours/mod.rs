@@ -8,8 +8,8 @@ mod tables;
 use crate::stage::Stage;
 
 pub fn run(stage: &mut Stage) {
-    stage.rig.write("GRANT INSERT, UPDATE, DELETE, CREATE, EXECUTE ON app.* TO cache");
     stage.empty();
+    stage.rig.write("GRANT INSERT, UPDATE, DELETE, CREATE ON app.* TO cache");
     tables::run(stage);
     application::run(stage);
     stage.use_catalog("");

@@ -25,6 +25,7 @@ enum Trouble {
 
 pub fn run(stage: &mut Stage) {
     stage.rig.db.run("CREATE FUNCTION nap(seconds DOUBLE) RETURNS INT NO SQL RETURN SLEEP(seconds)");
+    stage.rig.write("GRANT EXECUTE ON FUNCTION nap TO cache");
     let tables = || (0..LOCKABLE_TABLES).map(|number| format!("locked_{number}")).chain(["reports".into()]);
     for table in tables() {
         stage.rig.write(&format!("CREATE TABLE {table} (id INT PRIMARY KEY, v INT) SELECT * FROM t WHERE id <= 100"));
