@@ -18,6 +18,8 @@ const MOST_KEY_BYTES: usize = 256 << 10;
 const MOST_RESULTS_AT_ONCE: usize = 32;
 /// MySQL compares each row that it finds with every value.
 const MOST_FOUND_AT_ONCE: usize = 64;
+/// A read that has been out for this long is taken to wait for a lock, or for a slow query.
+const HELD_UP: Duration = Duration::from_millis(100);
 const RESULTS_RELOADED_AT_ONCE: usize = 3;
 
 /// One id of one waiting call.
@@ -239,6 +241,10 @@ impl Misses {
 
     fn running(&self) -> impl Iterator<Item = &SentRead> {
         self.sent.iter().filter(|read| read.is_running)
+    }
+
+    pub fn is_held_up(&self, now: Tick) -> bool {
+        self.running().next().is_some_and(|oldest| now.since(oldest.start.sent) > HELD_UP)
     }
 
     /// Whether another batch may go out. While MySQL is quick, only a full one runs beside another.
