@@ -27,10 +27,12 @@ pub fn connect_on_threads(wake: fn()) -> Connect {
         let gate = gates.borrow_mut().entry(address.location()).or_default().clone();
         let connector = Arc::new(Connector::new(settings.access.clone(), address, gate));
         let monitor = Monitor::start(connector.clone(), pace(&settings.rules), wake);
+        // The node tries to start again at its next tick.
+        let monitor = monitor.expect("the machine lets a thread start");
         Some(Box::new(Threads {
             pool: Arc::new(Pool::new(connector.clone(), settings.rules.pool_size, settings.rules.timeout)),
             link: Rc::new(RefCell::new(Link { connector, visibility: None })),
-            monitor: monitor.inspect_err(|error| log::warn!("cannot watch the address of MySQL: {error}")).ok(),
+            monitor,
             workers: workers.clone(),
             finished: channel(),
             wake,
@@ -42,8 +44,7 @@ struct Threads {
     /// Shared with `FollowedBinlog`, which fills in the visibility.
     link: Rc<RefCell<Link>>,
     pool: Arc<Pool>,
-    /// `None` if its thread could not be started. Hits then last only as long as misses confirm the address.
-    monitor: Option<Monitor>,
+    monitor: Monitor,
     workers: Rc<Workers>,
     finished: (Sender<Finished>, Receiver<Finished>),
     wake: fn(),
@@ -98,13 +99,11 @@ impl Mysql for Threads {
     }
 
     fn concern(&self) -> Option<Problem> {
-        Some(self.monitor.as_ref()?.concern()?.problem())
+        Some(self.monitor.concern()?.problem())
     }
 
     fn set_rules(&mut self, rules: &Rules) {
-        if let Some(monitor) = &self.monitor {
-            monitor.set_pace(pace(rules));
-        }
+        self.monitor.set_pace(pace(rules));
     }
 
     fn renew_connections(&mut self, rules: &Rules) {
