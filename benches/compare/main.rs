@@ -2,6 +2,7 @@
 //!
 //! Arguments pick groups. Without any, the usual ones run, and their chart is drawn. docs/performance.md describes the method.
 
+mod application_reads;
 mod chart;
 mod events;
 mod feed;
@@ -30,6 +31,7 @@ const GROUPS: &[(&str, Group)] = &[
     ("misses", misses::run),
     ("mixed", mixed::run),
     ("queries", queries::run),
+    ("reads", application_reads::run),
     ("events", events::run),
     ("writes", writes::run),
     ("feed", feed::run),
