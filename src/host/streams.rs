@@ -68,19 +68,20 @@ impl Streams for Keyspace {
         is_added
     }
 
-    fn stream_entries(&self, key: &[u8]) -> Vec<StreamEntry> {
+    fn stream_entries(&self, key: &[u8], first: u64, mut bytes: usize) -> Vec<StreamEntry> {
         let Some(stream) = open(&Str::new(key)) else { return Vec::new() };
         let (mut entries, mut id, mut field, mut value) = (Vec::new(), split(0), null_mut(), null_mut());
         // SAFETY: the key is an open stream that nothing changes meanwhile. The strings are ours to free.
         unsafe {
-            api!(RedisModule_StreamIteratorStart(stream.0, 0, null_mut(), null_mut()));
-            while api!(RedisModule_StreamIteratorNextID(stream.0, &mut id, null_mut())) == OK {
+            api!(RedisModule_StreamIteratorStart(stream.0, 0, &mut split(first), null_mut()));
+            while bytes > 0 && api!(RedisModule_StreamIteratorNextID(stream.0, &mut id, null_mut())) == OK {
                 let mut fields = Vec::new();
                 while api!(RedisModule_StreamIteratorNextField(stream.0, &mut field, &mut value)) == OK {
                     fields.extend(
                         [Str::adopt(field), Str::adopt(value)].iter().flatten().map(|own| own.bytes().to_vec()),
                     );
                 }
+                bytes = bytes.saturating_sub(fields.iter().map(Vec::len).sum());
                 entries.push((join(id), fields));
             }
             api!(RedisModule_StreamIteratorStop(stream.0));

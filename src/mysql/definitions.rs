@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::checkpoint_table;
 use super::types::{self, ColumnInfo};
-use super::writes::skipped_times;
+use super::writes::{skipped_times, ties};
 use super::{Session, ddl_digest, foreign_keys, lineage, queries, rows};
 use crate::base::Problem;
 use crate::base::error::{Code, Error, Result, shown};
@@ -159,7 +159,11 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         rules,
         queue_obstacle: None,
         skipped_times: Vec::new(),
+        ties: Default::default(),
     };
+    if def.policy.write != WriteMode::Off {
+        def.ties = ties::read(session, name)?.into();
+    }
     def.queue_obstacle = queue_obstacle(session, &def, &readable, blueprint)?;
     let has_timestamp = def.rules.iter().any(|rule| matches!(rule.kind, Some(KeyType::Timestamp { .. })));
     if has_timestamp && def.policy.write == WriteMode::Behind {

@@ -10,7 +10,7 @@ use super::types::{self, ColumnInfo};
 use crate::base::Problem;
 use crate::base::error::Result;
 use crate::schema::sql::{self, Lexer, Quoting, Token};
-use crate::schema::{Cascade, Cause, ForeignKey, LinkedColumn, Reaction, TableName};
+use crate::schema::{Cascade, Cause, ForeignKey, LinkedColumn, Reaction, Reference, TableName};
 
 const NO_SUCH_TABLE: u16 = 1146;
 
@@ -38,6 +38,18 @@ pub fn show_create(session: &mut Session, name: &TableName) -> Result<Option<Str
         Err(error) if error.is_missing_or_denied() => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// All of the table's foreign keys, or `None` if the account may not see them.
+pub fn references(session: &mut Session, name: &TableName) -> Result<Option<Vec<Reference>>> {
+    let Some(definition) = show_create(session, name)? else { return Ok(None) };
+    let references =
+        parse(&definition, &name.database).into_iter().map(|Clause { columns, parent, referenced, .. }| Reference {
+            columns,
+            parent: if session.folds_names { parent.lowercase() } else { parent },
+            referenced,
+        });
+    Ok(Some(references.collect()))
 }
 
 /// What foreign keys mean for one table.

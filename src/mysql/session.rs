@@ -114,11 +114,16 @@ impl Session {
         self.run(&format!(
             "SET NAMES utf8mb4, sql_mode = '', autocommit = 1, completion_type = 'NO_CHAIN', \
              sql_select_limit = 18446744073709551615, sql_big_selects = 1, sql_quote_show_create = 1, \
-             lock_wait_timeout = {}, innodb_lock_wait_timeout = {}, {own_settings}",
-            timeout.as_secs() + 1,
-            (timeout * 3 / 4).as_secs().max(1),
+             {}, {own_settings}",
+            self.lock_timeouts(),
         ))?;
         self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+    }
+
+    /// The assignments that set how long it usually waits for a lock.
+    pub(super) fn lock_timeouts(&self) -> String {
+        let (on_tables, on_rows) = (self.timeout.as_secs() + 1, (self.timeout * 3 / 4).as_secs().max(1));
+        format!("lock_wait_timeout = {on_tables}, innodb_lock_wait_timeout = {on_rows}")
     }
 
     /// Undoes what a job that stopped halfway may have left behind.

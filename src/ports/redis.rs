@@ -197,7 +197,8 @@ pub trait Streams {
     /// Adds an entry, with the next id if none is given. Fails if the key is no stream, or the id is too low.
     fn append(&mut self, key: &[u8], id: Option<u64>, fields: &[&[u8]]) -> bool;
 
-    fn stream_entries(&self, key: &[u8]) -> Vec<StreamEntry>;
+    /// The entries from id `first` on. It stops after the one with which their fields come to `bytes`.
+    fn stream_entries(&self, key: &[u8], first: u64, bytes: usize) -> Vec<StreamEntry>;
 
     fn stream_length(&self, key: &[u8]) -> usize;
 

@@ -60,6 +60,7 @@ impl Facts {
             rules: _,
             queue_obstacle: _,
             skipped_times: _,
+            ties: _,
         } = table;
         let Policy { feed, exclude, ttl: _, never_locks: _, on_change: _, write: _, id_owner: _ } = policy;
         self.name(name).number(*shape).list(key, Self::key_column);

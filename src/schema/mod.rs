@@ -29,6 +29,7 @@ mod spelling;
 pub mod sql;
 mod table;
 pub mod temporal;
+mod ties;
 mod write;
 
 pub use backing::{Backing, Cascade, Cause};
@@ -54,6 +55,7 @@ pub use row::Row;
 pub use slots::{Slots, has_own_slot, tag_of};
 pub use spelling::Spelling;
 pub use table::{Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
+pub use ties::{Assigned, Reference, Ties, UniqueKey};
 pub use write::{Action, Change, Field, IfMissing, Value, Write};
 
 /// One load of a table's or a query's definition. A table that is loaded again gets a new id.

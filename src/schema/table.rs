@@ -1,8 +1,9 @@
 //! What is known about a served table.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Backing, ColumnRule, Key, KeyType, Lineage, Omitted, Policy, TableName, engines, key};
+use super::{Backing, ColumnRule, Key, KeyType, Lineage, Omitted, Policy, TableName, Ties, engines, key};
 use crate::base::Problem;
 use crate::base::error::{Code, Result, shown};
 
@@ -38,6 +39,8 @@ pub struct TableDef {
     pub queue_obstacle: Option<Problem>,
     /// For write-behind: spans of local time around those that the server's time zone skips.
     pub skipped_times: Vec<Range<String>>,
+    /// Known only for a table that takes writes.
+    pub ties: Arc<Ties>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

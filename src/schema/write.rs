@@ -133,6 +133,12 @@ impl Write {
         matches!(self.action, Action::Insert(_) | Action::Update(_, IfMissing::Insert))
     }
 
+    /// Sorts writes by their ids: as MySQL does for integers and bytes, and nearly so for the rest.
+    pub fn key_order(&self) -> Vec<(Option<i128>, Option<&[u8]>)> {
+        let integer = |value: &Value| if let Value::Number(text) = value { text.parse().ok() } else { None };
+        self.id.iter().map(|Field(_, value)| (integer(value), value.bytes())).collect()
+    }
+
     /// The column that it increments.
     pub fn counter(&self) -> Option<&str> {
         let Action::Update(changes, _) = &self.action else { return None };

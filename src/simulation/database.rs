@@ -6,7 +6,7 @@ use strum::VariantArray;
 
 use super::family::{self, FAMILY};
 use super::tables::{ROWS, RowId, Table};
-use crate::features::write_behind::Lane;
+use crate::features::write_behind::{Checkpoints, Lane};
 
 /// The value of `v` in every row, or `None` where there is no row.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,8 +63,8 @@ pub struct Transaction {
     /// The rows that foreign keys delete, which the log does not show.
     pub cascaded: Vec<RowId>,
     pub queue_writer: Option<u64>,
-    /// The last applied entry of each lane, and the entries that were rejected.
-    pub checkpoints: BTreeMap<Lane, u64>,
+    /// The table's checkpoints as a batch leaves them, and the entries that it rejected.
+    pub checkpoints: Option<(Table, Checkpoints)>,
     pub rejected: Vec<(Lane, u64)>,
     /// The binlog file that it is in.
     pub file: u64,
@@ -93,7 +93,7 @@ pub struct Database {
     pub returned: Vec<u64>,
     pub versions: BTreeMap<Table, u64>,
     pub truncations: u64,
-    pub checkpoints: BTreeMap<Lane, u64>,
+    pub checkpoints: BTreeMap<Table, Checkpoints>,
     pub rejected: Vec<(Lane, u64)>,
     /// Triggers that have fired, and whose notices are yet to be sent: a transaction, and the index of its change.
     pub notices: VecDeque<(u64, usize)>,
@@ -191,7 +191,7 @@ impl Database {
             Kind::Truncate(_) => self.truncations += 1,
             _ => {}
         }
-        self.checkpoints.extend(&transaction.checkpoints);
+        self.checkpoints.extend(transaction.checkpoints.clone());
         self.rejected.extend(&transaction.rejected);
         self.states.push(state);
         self.returned.push(now);

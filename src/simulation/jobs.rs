@@ -18,14 +18,16 @@ use crate::features::spellings::{FindSpellings, FoundSpellings};
 use crate::features::sync::ConfirmAddress;
 use crate::features::verify::FetchToCompare;
 use crate::features::warm::{FoundRange, ReadRange};
-use crate::features::write_behind::{ApplyBatch, Checkpoint, Refresh, Rejection, Rejections, Snapshot};
-use crate::features::write_through::{self, CommitWrites};
+use crate::features::write_behind::{
+    ApplyBatch, Obstacle, ReadTies, Refresh, Rejection, Setback, Setbacks, Snapshot, writer_for,
+};
+use crate::features::write_through::{self, CommitWrites, Manner};
 use crate::mysql::ranges::{Range, WHOLE_TABLE};
 use crate::mysql::{Evidence, rows};
 use crate::ports::Task;
 use crate::schema::{
     Accepted, Action, ChangeKinds, Column, Definition, Interest, JsonForm, Key, Mark, Name, Point, QueryDef, Row,
-    Spelling, TableDef, TableName, TableTag, Test, Write, key, result_set,
+    Spelling, TableDef, TableName, TableTag, Test, Ties, Write, key, result_set,
 };
 use crate::services::health::Ping;
 use crate::services::misses::FetchBatch;
@@ -106,6 +108,8 @@ impl Statement<'_> {
             done(find_spellings(job))
         } else if let Some(FetchToCompare { table, keys, .. }) = task.job() {
             done(self.fetch(&table.def, keys)?)
+        } else if task.job::<ReadTies>().is_some() {
+            done(Ties::default())
         } else if task.job::<ListWriters>().is_some() {
             done(Some(self.database.unfinished().map(|own| own.id).collect::<Vec<u64>>()))
         } else if task.job::<FindLogEnd>().is_some() {
@@ -236,13 +240,11 @@ impl Statement<'_> {
         if let Some(error) = self.check_primary() {
             return Some(error);
         }
-        let reads = || job.tables.iter().filter_map(|table| Some((&*table.def, table.read.as_ref()?)));
-        let to_lock = reads().flat_map(|(def, read)| read.to_lock.iter().map(move |key| (def, key)));
-        self.prove(reads().any(|(_, read)| read.wants_watermark), to_lock)?;
-        let rows = job.tables.iter().map(|table| self.fetch(&table.def, &table.keys)).collect::<Option<_>>()?;
-        let asked = self.database.checkpoints.iter().filter(|(lane, _)| job.lanes.contains(lane));
-        let checkpoints =
-            asked.map(|(&lane, &applied)| (lane, Checkpoint { applied, ..Checkpoint::default() })).collect();
+        let to_lock = job.read.iter().flat_map(|read| &read.to_lock).map(|key| (&*job.def, key));
+        self.prove(job.read.as_ref().is_some_and(|read| read.wants_watermark), to_lock)?;
+        let rows = self.fetch(&job.def, &job.keys)?;
+        let checkpoints = self.database.checkpoints.get(&Table::of(&job.def.name)).cloned().unwrap_or_default();
+        let checkpoints = checkpoints.only(&job.lanes);
         let proof = Proof { visible: self.progress.visible, free: self.progress.free.drain(..).collect() };
         done(Snapshot { proof, checkpoints, rows })
     }
@@ -301,6 +303,9 @@ impl Statement<'_> {
         }
         let increments: Vec<_> =
             job.requests.iter().map(|own| increment(&own.def.name, own.key.as_ref().unwrap(), &own.write)).collect();
+        if job.manner != Manner::Waiting && increments.iter().any(|(row, _)| self.database.is_locked(*row)) {
+            return done(job.give_way());
+        }
         self.begin(Transaction::default(), &increments, |values| {
             job.set_in_doubt(true);
             let written = job.requests.iter().zip(&increments).map(|(request, (row, _))| {
@@ -317,26 +322,56 @@ impl Statement<'_> {
         if self.is_demoted() {
             return self.check_primary();
         }
-        // It locks the checkpoints first.
-        (!self.database.unfinished().any(|own| own.kind == Kind::Queue)).then_some(())?;
-        let first = job.entries[0].lane.writer;
-        let queue_writer = job.entries.iter().all(|entry| entry.lane.writer == first).then_some(first);
-        let mut transaction = Transaction { kind: Kind::Queue, queue_writer, ..Transaction::default() };
-        let (mut increments, mut rejections) = (Vec::new(), Rejections::new());
-        for entry in &job.entries {
-            let (row, amount) = increment(&entry.write.table, &entry.key, &entry.write);
-            let is_new = self.database.checkpoints.get(&entry.lane).is_none_or(|&applied| applied < entry.id);
-            if is_new {
-                transaction.checkpoints.insert(entry.lane, entry.id);
-                match amount {
-                    REJECTED_AMOUNT => transaction.rejected.push((entry.lane, entry.id)),
-                    _ => increments.push((row, amount)),
-                }
+        let table = Table::of(&job.table);
+        let has_checkpoints = |own: &Transaction| own.checkpoints.as_ref().is_some_and(|(own, _)| *own == table);
+        (!self.database.unfinished().any(has_checkpoints)).then_some(())?;
+        let is_locked = |key: &Key| self.database.is_locked((table, table.row_of(key)));
+        // A row that goes alone waits for its lock for a while.
+        if job.is_alone() && is_locked(&job.entries[0].key) && self.progress.statements < 8 {
+            return None;
+        }
+        let mut checkpoints = self.database.checkpoints.get(&table).cloned().unwrap_or_default();
+        let fresh: Vec<_> = job.entries.iter().map(Arc::as_ref).filter(|entry| !checkpoints.covers(entry)).collect();
+        let (mut increments, mut rejected, mut setbacks) = (Vec::new(), Vec::new(), Setbacks::new());
+        let mut put_off = BTreeMap::new();
+        for entry in &fresh {
+            // An obstacle can come between two writes to one row, and then holds the later ones back.
+            let chance = xxhash_rust::xxh3::xxh3_64_with_seed(&entry.id.to_le_bytes(), self.now.micros()) % 23;
+            let obstacle = match chance {
+                _ if is_locked(&entry.key) => Some(Obstacle::Lock),
+                0 => Some(Obstacle::CostlyLock),
+                1 | 2 => Some(Obstacle::Lock),
+                3 => Some(Obstacle::Time),
+                _ => None,
+            };
+            if let Some(obstacle) = obstacle.or(put_off.get(&entry.key).copied()) {
+                put_off.insert(&entry.key, obstacle);
+                setbacks.insert(entry.number, Setback::PutOff(obstacle));
+                continue;
             }
-            if transaction.rejected.iter().chain(&self.database.rejected).any(|own| *own == (entry.lane, entry.id)) {
-                rejections.insert(entry.number, Rejection("a constraint fails".into()));
+            match increment(&entry.write.table, &entry.key, &entry.write) {
+                (_, REJECTED_AMOUNT) => rejected.push((entry.lane, entry.id)),
+                increment => increments.push(increment),
             }
         }
-        self.begin(transaction, &increments, |_| rejections)
+        for entry in &job.entries {
+            if rejected.iter().chain(&self.database.rejected).any(|own| *own == (entry.lane, entry.id)) {
+                setbacks.insert(entry.number, Setback::Rejected(Rejection("a constraint fails".into())));
+            }
+        }
+        if increments.is_empty() && rejected.is_empty() {
+            return done(setbacks);
+        }
+        job.record(&mut checkpoints, &fresh, &setbacks);
+        let first = job.entries[0].lane.writer;
+        let is_marked = !job.is_alone() && job.entries.iter().all(|entry| entry.lane.writer == first);
+        let transaction = Transaction {
+            kind: Kind::Queue,
+            queue_writer: is_marked.then(|| writer_for(&job.table, first)),
+            checkpoints: Some((table, checkpoints)),
+            rejected,
+            ..Transaction::default()
+        };
+        self.begin(transaction, &increments, |_| setbacks)
     }
 }

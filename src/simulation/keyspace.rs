@@ -76,8 +76,12 @@ impl Keyspace {
         self.replication.push_back((key.into(), value));
     }
 
+    fn stream(&self, key: &[u8]) -> Vec<StreamEntry> {
+        if let Some(Value::Stream(entries)) = self.get(key) { entries.clone() } else { Vec::new() }
+    }
+
     fn change_stream(&mut self, key: &[u8], change: impl FnOnce(&mut Vec<StreamEntry>)) {
-        let mut entries = self.stream_entries(key);
+        let mut entries = self.stream(key);
         change(&mut entries);
         self.write(key, (!entries.is_empty()).then_some(Value::Stream(entries)), Audience::All);
     }
@@ -283,7 +287,7 @@ impl Streams for Keyspace {
     }
 
     fn append(&mut self, key: &[u8], id: Option<u64>, fields: &[&[u8]]) -> bool {
-        let last = self.stream_entries(key).last().map_or(0, |(id, _)| *id);
+        let last = self.stream(key).last().map_or(0, |(id, _)| *id);
         let id = id.unwrap_or_else(|| self.stream_id_after(last));
         if id > last {
             self.change_stream(key, |entries| entries.push((id, fields.iter().map(|field| field.to_vec()).collect())));
@@ -291,12 +295,18 @@ impl Streams for Keyspace {
         id > last
     }
 
-    fn stream_entries(&self, key: &[u8]) -> Vec<StreamEntry> {
-        if let Some(Value::Stream(entries)) = self.get(key) { entries.clone() } else { Vec::new() }
+    fn stream_entries(&self, key: &[u8], first: u64, bytes: usize) -> Vec<StreamEntry> {
+        let mut given = 0;
+        let entries = self.stream(key).into_iter().filter(|(id, _)| *id >= first).take_while(|(_, fields)| {
+            let has_room = given < bytes;
+            given += fields.iter().map(Vec::len).sum::<usize>();
+            has_room
+        });
+        entries.collect()
     }
 
     fn stream_length(&self, key: &[u8]) -> usize {
-        self.stream_entries(key).len()
+        self.stream(key).len()
     }
 
     fn trim_stream(&mut self, key: &[u8], id: u64) {

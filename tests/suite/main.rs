@@ -59,4 +59,5 @@ mod virtual_columns;
 mod warming;
 mod write_behind;
 mod write_errors;
+mod write_locks;
 mod write_through;

@@ -9,12 +9,13 @@ use crate::write_through::{GRANT, writable};
 
 const PATIENT: &str = "appendonly yes\nmycache.timeout-ms 20000\nmycache.max-stale-ms 60000";
 
-/// Queues a write to row 2 that cannot be applied while the returned connection's transaction is open.
+/// Queues a write to row 2 that cannot be applied, nor any later one, while the returned connection's transaction is open.
 fn hold_up_queue(rig: &mut Rig) -> testbed::Database {
     let mut holder = rig.server().connect();
-    holder.run("BEGIN; SELECT * FROM t WHERE id = 2 FOR UPDATE");
+    rig.client.v("t 2");
+    holder.run("BEGIN; SELECT * FROM mycache_checkpoints FOR UPDATE");
     rig.client.run("MYCACHE.INCRBY t 2 v 10");
-    let waits = "SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'cache' AND INFO LIKE 'UPDATE%'";
+    let waits = "SELECT 1 FROM information_schema.PROCESSLIST WHERE USER = 'cache' AND INFO LIKE 'INSERT%'";
     wait_until("the batch waits", || rig.db.row(waits).is_some());
     holder
 }

@@ -95,15 +95,15 @@ fn accept_by_key(
             return Ok(None);
         }
         if key != *asked {
-            return Err(behind.await_turn(call));
+            return Err(behind.await_turn(call, &def.name));
         }
     }
     if projection::needs_verdict(def, write, before.row.is_some()) {
-        return if behind.has_earlier_writes(call, &key) { Err(behind.await_turn(call)) } else { Ok(None) };
+        return if behind.has_earlier_writes(call, &key) { Err(behind.await_turn(call, &def.name)) } else { Ok(None) };
     }
     let counter = write.counter().map(|counter| def.column(counter.as_bytes())).transpose()?;
     if before.is_partial && counter.zip(before.row.as_ref()).is_some_and(|(column, row)| row.1.get(column).is_none()) {
-        return Err(behind.await_turn(call));
+        return Err(behind.await_turn(call, &def.name));
     }
     let after = enqueue(behind, cx, request, &key, &before)?;
     let value = counter.zip(after.row.as_ref()).and_then(|(column, row)| row.1.get(column));
@@ -117,8 +117,8 @@ fn insert_with_new_id(
     request: &mut WriteRequest,
 ) -> Result<Option<Reply>, NoReply> {
     let def = request.table.def.clone();
-    behind.read_streams(cx);
-    let (id, key) = behind.ids.next(cx, call, &def, &behind.queue)?;
+    behind.await_streams(cx, call)?;
+    let (id, key) = behind.ids.next(cx, call, &def)?;
     let Action::Insert(fields) = &request.write.action else { return Err(Error::internal().into()) };
     let name = def.key_names()[0];
     let others = fields.iter().filter(|field| field.0 != name).cloned();

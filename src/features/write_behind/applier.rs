@@ -1,53 +1,39 @@
-//! The background writer: one batch at a time, from the front of the queue.
+//! One table's background writer. It has one batch out at a time, and beside that one row that waits for its lock.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::batch::{self, AFTER_REJECTED_INSERT, ApplyBatch, Rejections};
-use super::ids::Ids;
-use super::queue::{Entry, Queue};
-use super::streams::{self, Streams};
-use crate::base::error::{Code, Error, Result};
-use crate::base::{HashMap, HashSet, Tick};
-use crate::ports::CallId;
-use crate::schema::{Action, Key, TableName};
-use crate::services::{Call, Context, NoReply, writes};
+use super::batch::{ApplyBatch, Obstacle, Reach, ReadTies, Setback, Setbacks};
+use super::delays::Delays;
+use super::order::Precedents;
+use super::pace::Pace;
+use super::queue::{Backlog, Entry, Queue};
+use super::selection::{self, MOST_PASSED};
+use super::streams;
+use crate::base::error::{Code, Error, Result, shown};
+use crate::base::{HashSet, Tick};
+use crate::schema::{Key, TableName, Ties};
+use crate::services::Context;
 
 /// How long a write waits for others to merge with, unless someone is waiting for it.
 const GATHERING: Duration = Duration::from_millis(50);
-const RETRY_PACE: Duration = Duration::from_millis(250);
-/// How long a missing table or grant holds up the queue before its writes are rejected.
-const MAINTENANCE: Duration = Duration::from_secs(5);
-const LOCK_WAIT: u16 = 1205;
-const MOST_SLOWNESS: u32 = 8;
-/// These bound how long a batch holds MySQL's locks, and Redis's main thread at its end.
-const MOST_ENTRIES: usize = 8192;
-const MOST_ROWS: usize = 2048;
-const MOST_BYTES: usize = 4 << 20;
 
-#[derive(Default)]
 pub struct Applier {
-    stage: Stage,
-    /// Rises when a batch is too slow. Each step makes the next one smaller, and gives it twice the time.
-    slowness: u32,
-    /// When the current run of errors that may be maintenance began.
-    refused_since: Option<Tick>,
-    not_before: Tick,
+    table: TableName,
+    /// This process's own.
+    writer: u64,
+    has_batch_out: bool,
+    has_row_out: bool,
+    /// Jobs that MySQL has finished, whose entries are still in the queue.
+    committed: Vec<(ApplyBatch, Setbacks)>,
+    delays: Delays,
+    pace: Pace,
+    /// Nothing is due before this. It saves going through the delays at every wake-up.
+    quiet_until: Tick,
     /// Why the last batch could not be applied.
     error: Option<Error>,
-    applied: u64,
-    /// Calls of DRAIN, to run again when a batch ends.
-    drains: Vec<CallId>,
-}
-
-#[derive(Default)]
-enum Stage {
-    #[default]
-    Idle,
-    Running,
-    /// MySQL has committed the batch, but it is still in the queue.
-    Committed(Vec<Arc<Entry>>, Rejections),
+    /// A row that has waited for its lock in vain.
+    locked_row: Option<Key>,
 }
 
 /// Has the main thread wake when the entry has waited long enough.
@@ -56,129 +42,218 @@ pub fn wake_for(cx: &mut Context, entry: &Entry) {
 }
 
 impl Applier {
+    pub fn new(table: TableName, writer: u64) -> Self {
+        let (committed, delays, pace, quiet_until, error, locked_row) = Default::default();
+        Self {
+            table,
+            writer,
+            has_batch_out: false,
+            has_row_out: false,
+            committed,
+            delays,
+            pace,
+            quiet_until,
+            error,
+            locked_row,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.has_batch_out && !self.has_row_out
+    }
+
+    /// Why the table's batches fail.
     pub fn error(&self) -> Option<&Error> {
         self.error.as_ref()
     }
 
-    pub fn applied(&self) -> u64 {
-        self.applied
+    /// The same, or why one of its rows is held up.
+    pub fn trouble(&self) -> Option<Error> {
+        self.error.clone().or_else(|| {
+            let key = self.locked_row.as_ref().filter(|key| self.delays.has(key))?;
+            Some(Code::MysqlTimeout.because(format!("1205 another transaction keeps {} locked", shown(key))))
+        })
     }
 
-    pub fn await_batch(&mut self, call: &Call) -> NoReply {
-        self.drains.push(call.id);
-        NoReply::ParkedPatiently
+    /// The jobs that were out have been abandoned. Repeating a batch is safe.
+    pub fn forget_jobs(&mut self) {
+        *self = Self { error: self.error.take(), ..Self::new(self.table.clone(), self.writer) };
     }
 
-    /// The job that was out has been abandoned. Repeating a batch is safe.
-    pub fn forget_batch(&mut self) {
-        *self = Self { error: self.error.take(), applied: self.applied, ..Self::default() };
+    /// A call has begun to wait for the table's writes.
+    pub fn hurry(&mut self) {
+        self.quiet_until = Tick::default();
     }
 
-    /// `is_awaited` says that a read or a write waits for the queue.
+    /// `is_awaited` says that a call waits for the table's writes.
     pub fn start(&mut self, cx: &mut Context, queue: &Queue, is_awaited: bool) -> bool {
-        let Some(oldest) = queue.entries().next().filter(|_| matches!(self.stage, Stage::Idle)) else { return false };
-        let is_urgent = is_awaited || !self.drains.is_empty() || queue.len() >= MOST_ENTRIES;
-        let (now, gathering) = (cx.now(), if is_urgent { Duration::ZERO } else { GATHERING });
-        // During a failover's pause the other node is about to take over.
-        let after_pause = if cx.redis.takes_writes() { now } else { now.after(GATHERING) };
-        let due = oldest.accepted.after(gathering).max(self.not_before).max(after_pause);
-        if due > now {
-            cx.wake_at(due);
+        if self.has_batch_out && (self.has_row_out || self.delays.is_empty()) {
             return false;
         }
+        let Some(backlog) = queue.backlog(&self.table) else { return false };
+        let now = cx.now();
+        // During a failover's pause the other node is about to take over.
+        let after_pause = if cx.redis.takes_writes() { now } else { now.after(GATHERING) };
+        let earliest = self.quiet_until.max(self.pace.not_before()).max(after_pause);
+        if earliest > now {
+            cx.wake_at(earliest);
+            return false;
+        }
+        let gathering = if is_awaited { Duration::ZERO } else { GATHERING };
+        let batch_due = if self.has_batch_out { Tick::NEVER } else { self.batch_due(backlog, gathering) };
+        let row = (!self.has_row_out).then(|| self.delays.next_alone(now)).flatten();
+        let due = row.map_or(Tick::NEVER, |(_, due, _)| due).min(batch_due);
+        if due > now {
+            self.quiet_until = due.min(now.after(GATHERING));
+            cx.wake_at(self.quiet_until);
+            return false;
+        }
+        let row = row.filter(|(_, due, _)| *due <= now).map(|(key, _, tries)| (key.clone(), tries));
         if let Err(error) = streams::check_database(cx, queue) {
             self.fail(cx, error);
             return false;
         }
-        self.stage = Stage::Running;
+        match (backlog.ties(), row) {
+            (Some(ties), Some((key, tries))) if cx.may_send(ApplyBatch::row_subject(&self.table)) => {
+                self.send_row(cx, queue, ties, &key, tries)
+            }
+            _ if batch_due > now || !cx.may_send(ApplyBatch::table_subject(&self.table)) => false,
+            (Some(ties), _) => self.send_batch(cx, queue, ties, backlog),
+            (None, _) => {
+                self.has_batch_out = true;
+                cx.submit(ReadTies(self.table.clone()));
+                true
+            }
+        }
+    }
+
+    fn batch_due(&self, backlog: &Backlog, gathering: Duration) -> Tick {
+        let mut due = Tick::NEVER;
+        for head in backlog.heads().take(MOST_PASSED + 1) {
+            if !self.delays.has(&head.key) {
+                return due.min(head.accepted.after(gathering));
+            }
+            due = due.min(self.delays.due_in_batch(&head.key).unwrap_or(Tick::NEVER));
+        }
+        due
+    }
+
+    fn send_batch(&mut self, cx: &mut Context, queue: &Queue, ties: &Arc<Ties>, backlog: &Backlog) -> bool {
+        let (now, database) = (cx.now(), streams::database(cx).unwrap_or_default());
+        let is_ready = |head: &Entry| {
+            !self.delays.has(&head.key) || self.delays.due_in_batch(&head.key).is_some_and(|due| due <= now)
+        };
+        let selection = selection::select(queue, backlog.heads(), is_ready, self.pace.most_entries(), database);
+        if !self.delays.is_empty() {
+            selection.entries.iter().for_each(|entry| self.delays.send_in_batch(&entry.key));
+        }
+        self.has_batch_out = self.submit(cx, queue, ties, selection.entries, Reach::Table { passed: selection.passed });
+        self.has_batch_out
+    }
+
+    fn send_row(&mut self, cx: &mut Context, queue: &Queue, ties: &Arc<Ties>, key: &Key, tries: u32) -> bool {
+        let (head, database) = (queue.row(key).and_then(|row| row.entries.front()), streams::database(cx));
+        let selection = selection::select(
+            queue,
+            head.into_iter(),
+            |_| true,
+            self.pace.most_entries(),
+            database.unwrap_or_default(),
+        );
+        self.has_row_out = self.submit(cx, queue, ties, selection.entries, Reach::Row { tries });
+        if self.has_row_out {
+            self.delays.send_alone(key, cx.now());
+        }
+        self.has_row_out
+    }
+
+    fn submit(
+        &self,
+        cx: &mut Context,
+        queue: &Queue,
+        ties: &Arc<Ties>,
+        entries: Vec<Arc<Entry>>,
+        reach: Reach,
+    ) -> bool {
+        if entries.is_empty() {
+            return false;
+        }
         cx.submit(ApplyBatch {
-            entries: self.next_entries(queue, streams::database(cx).unwrap_or_default()),
-            awaits_maintenance: self.refused_since.is_none_or(|since| now.since(since) < MAINTENANCE),
-            own_timeout: (self.slowness > 0).then(|| cx.rules().timeout * (1 << self.slowness)),
+            table: self.table.clone(),
+            ties: ties.clone(),
+            precedents: Precedents::gather(queue, &self.table, ties, &entries),
+            entries,
+            reach,
+            writer: self.writer,
+            awaits_maintenance: self.pace.awaits_maintenance(cx.now()),
+            own_timeout: self.pace.own_timeout(cx.rules().timeout),
         });
         true
     }
 
-    fn next_entries(&self, queue: &Queue, database: &str) -> Vec<Arc<Entry>> {
-        let (mut rows, mut bytes) = (HashSet::default(), 0);
-        let entries = queue.entries().take((MOST_ENTRIES >> (2 * self.slowness)).max(1)).take_while(|entry| {
-            rows.insert(&entry.key);
-            let has_room = rows.len() <= MOST_ROWS && bytes < MOST_BYTES;
-            bytes += entry.bytes;
-            has_room && entry.is_tracked_in(database)
-        });
-        entries.cloned().collect()
+    pub fn finish_reading_ties(&mut self, cx: &mut Context, queue: &mut Queue, outcome: Result<Ties>) {
+        self.has_batch_out = false;
+        match outcome {
+            Ok(ties) => queue.set_ties(&self.table, &ties.into()),
+            Err(error) => self.fail(cx, error),
+        }
     }
 
-    pub fn finish(&mut self, cx: &mut Context, job: ApplyBatch, outcome: Result<Rejections>) {
-        let rejections = match outcome {
-            Ok(rejections) => rejections,
-            Err(error) => return self.fail(cx, error),
+    pub fn finish(&mut self, cx: &mut Context, job: ApplyBatch, outcome: Result<Setbacks>) {
+        let setbacks = match outcome {
+            Ok(setbacks) => setbacks,
+            Err(error) => {
+                self.end_job(&job);
+                job.entries.iter().for_each(|entry| self.delays.take_back(&entry.key, cx.now()));
+                let can_shrink = error.is_too_large() && job.entries.len() > 1;
+                return if can_shrink { self.pace.shrink(job.entries.len()) } else { self.fail(cx, error) };
+            }
         };
         if self.error.take().is_some() {
-            log::info!("queued writes reach MySQL again");
+            log::info!("queued writes to {} reach MySQL again", self.table);
         }
-        // A table that is gone for good is waited for only once.
-        self.refused_since.take_if(|_| rejections.is_empty());
-        (self.stage, self.slowness) = (Stage::Committed(job.entries, rejections), self.slowness.saturating_sub(1));
+        self.pace.succeed(job.entries.len());
+        if setbacks.is_empty() {
+            self.pace.end_maintenance();
+        }
+        self.committed.push((job, setbacks));
+    }
+
+    fn end_job(&mut self, job: &ApplyBatch) {
+        *if job.is_alone() { &mut self.has_row_out } else { &mut self.has_batch_out } = false;
+        self.hurry();
     }
 
     fn fail(&mut self, cx: &mut Context, error: Error) {
-        let is_slow = error.code == Code::MysqlTimeout && error.number != Some(LOCK_WAIT);
-        self.slowness = (self.slowness + u32::from(is_slow)).min(MOST_SLOWNESS);
-        if batch::may_be_maintenance(&error) {
-            self.refused_since.get_or_insert(cx.now());
-        }
-        (self.stage, self.not_before) = (Stage::Idle, cx.now().after(RETRY_PACE));
+        self.pace.fail(&error, cx.now());
         if self.error.replace(error.clone()).is_none() {
-            log::warn!("queued writes cannot be applied for now, and are kept: {error}");
+            log::warn!("queued writes to {} cannot be applied for now, and are kept: {error}", self.table);
         }
-        cx.calls.retry(self.drains.drain(..));
     }
 
-    /// Takes a committed batch out of the queue, if Redis can be written to. Returns whether it did.
-    pub fn retire(&mut self, cx: &mut Context, queue: &mut Queue, streams: &mut Streams, ids: &mut Ids) -> bool {
-        if !matches!(self.stage, Stage::Committed(..)) || !cx.redis.takes_writes() {
-            return false;
-        }
-        let Stage::Committed(entries, rejections) = std::mem::take(&mut self.stage) else { return false };
-        let (now, mut ends, mut rejected_inserts) = (cx.now(), BTreeMap::new(), Vec::new());
-        for entry in &entries {
-            queue.retire(entry, now);
-            ends.insert(entry.lane.slot, entry.id);
-            if let Some(rejection) = rejections.get(&entry.number) {
-                streams.reject(cx, entry, &rejection.0);
-                queue.set_copy(&entry.key, None);
-                rejected_inserts.extend(matches!(entry.write.action, Action::Insert(_)).then_some(entry));
+    /// A job that MySQL has finished. The caller must take its entries out of the queue, except for those put off.
+    pub fn take_committed(&mut self, now: Tick) -> Option<(ApplyBatch, Setbacks)> {
+        let (job, setbacks) = self.committed.pop()?;
+        self.end_job(&job);
+        let mut put_off = HashSet::default();
+        for entry in &job.entries {
+            match setbacks.get(&entry.number) {
+                // The first obstacle is the row's, and its later writes only follow.
+                Some(Setback::PutOff(obstacle)) if put_off.insert(&entry.key) => {
+                    self.delays.put_off(&entry.key, *obstacle, now);
+                    if job.is_alone() && matches!(obstacle, Obstacle::Lock | Obstacle::CostlyLock) {
+                        self.locked_row = Some(entry.key.clone());
+                    }
+                }
+                Some(Setback::PutOff(_)) => {}
+                _ => self.delays.end(&entry.key),
             }
         }
-        for (slot, id) in ends {
-            streams::trim(cx, slot, id);
-        }
-        for insert in rejected_inserts {
-            ids.doubt(&insert.write.table);
-            for later in queue.row(&insert.key).map(|row| row.entries.clone()).unwrap_or_default() {
-                queue.retire(&later, now);
-                streams.reject(cx, &later, AFTER_REJECTED_INSERT);
-                streams::remove(cx, later.lane.slot, later.id);
-            }
-        }
-        evict(cx, &entries);
-        self.applied += (entries.len() - rejections.len()) as u64;
-        cx.calls.retry(self.drains.drain(..));
-        cx.scheduler.discard(entries);
-        true
+        Some((job, setbacks))
     }
-}
 
-fn evict(cx: &mut Context, entries: &[Arc<Entry>]) {
-    let mut written: HashMap<&TableName, (HashSet<&Key>, bool)> = HashMap::default();
-    for entry in entries {
-        let (keys, has_new_keys) = written.entry(&entry.write.table).or_default();
-        keys.insert(&entry.key);
-        *has_new_keys |= entry.write.may_create();
-    }
-    for (table, (keys, has_new_keys)) in written {
-        writes::evict_written(cx, table, &keys.into_iter().cloned().collect::<Vec<_>>(), has_new_keys);
+    /// The row's writes have all left the queue without being sent.
+    pub fn forget_row(&mut self, key: &Key) {
+        self.delays.end(key);
     }
 }

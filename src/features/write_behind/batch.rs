@@ -1,28 +1,40 @@
-//! Applies a batch of queued writes in one transaction with its checkpoints, so that it can be repeated safely.
+//! Commits a batch of one table's queued writes together with its checkpoints, so that it can be repeated safely.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
-use indexmap::IndexMap;
-
-use super::checkpoints::{self, Checkpoint, Checkpoints, Rejection};
-use super::queue::Entry;
-use crate::base::HashSet;
-use crate::base::error::{Error, Result};
+use super::applying::Applying;
+use super::checkpoints::{Checkpoints, Rejection};
+use super::order::Precedents;
+use super::queue::{Entry, Lane};
+use crate::base::error::{Code, Error, Result};
 use crate::mysql::Session;
-use crate::mysql::writes::statements;
 use crate::mysql::writes::transaction::Transaction;
-use crate::ports::{Job, Link};
-use crate::schema::{Action, Change, Field, Key, Write};
+use crate::mysql::writes::{locking, ties};
+use crate::ports::{Job, Link, Subject};
+use crate::schema::{TableName, Ties};
 
-pub const AFTER_REJECTED_INSERT: &str = "the insert of this row was rejected, so this write might have hit another row";
-const LONGEST_REASON: usize = 200;
-const ROWS_PER_RECALL: usize = 512;
+/// What became of the entries that were not applied, by their numbers.
+pub type Setbacks = BTreeMap<u64, Setback>;
 
-/// By the entries' numbers.
-pub type Rejections = BTreeMap<u64, Rejection>;
+pub enum Setback {
+    Rejected(Rejection),
+    /// It stays in the queue, and so do the later writes to its row.
+    PutOff(Obstacle),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Obstacle {
+    /// Another transaction has a lock that it needs.
+    Lock,
+    /// The same, but the batch had to wait to find that out, or was rolled back. It must not join one again.
+    CostlyLock,
+    /// It has to follow a write that is still queued.
+    EarlierWrite,
+    /// The batch ended early, so as not to keep its locks.
+    Time,
+}
 
 /// Whether the error may come from an administrator who is halfway through changing grants or swapping a table.
 pub fn may_be_maintenance(error: &Error) -> bool {
@@ -30,149 +42,139 @@ pub fn may_be_maintenance(error: &Error) -> bool {
 }
 
 pub struct ApplyBatch {
+    pub table: TableName,
+    pub ties: Arc<Ties>,
+    /// In the order of the queue.
     pub entries: Vec<Arc<Entry>>,
+    pub reach: Reach,
+    pub precedents: Precedents,
+    /// This process's own.
+    pub writer: u64,
     /// Whether an error that may be maintenance fails the whole batch, instead of rejecting one write.
     pub awaits_maintenance: bool,
-    /// Set if it needs more time than the pool's connections allow, and so one of its own.
+    /// Set if it needs more time than `timeout-ms`.
     pub own_timeout: Option<Duration>,
 }
 
+pub enum Reach {
+    /// The front of the table's queue, less the rows whose oldest entries are `passed`. It waits for no row.
+    Table { passed: Vec<Arc<Entry>> },
+    /// One row that has often been found locked. It waits for one of its locks, before it holds any. `tries` picks which.
+    Row { tries: u32 },
+}
+
 impl Job for ApplyBatch {
-    type Output = Rejections;
+    type Output = Setbacks;
 
-    fn run(&self, session: &mut Session, link: &Link) -> Result<Rejections> {
-        let mut own = self.own_timeout.map(|timeout| link.connector.connect(timeout)).transpose()?;
-        let is_worth_retrying =
-            |error: &Error| error.is_transient() || (self.awaits_maintenance && may_be_maintenance(error));
-        apply(own.as_mut().unwrap_or(session), &self.entries, is_worth_retrying)
+    fn run(&self, session: &mut Session, _: &Link) -> Result<Setbacks> {
+        match Transaction::run(session, |transaction| self.attempt(transaction, None)) {
+            Err(error) if error.is_too_large() && self.entries.len() == 1 => {
+                Transaction::run(session, |transaction| self.attempt(transaction, Some(&error)))
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn subject(&self) -> Subject {
+        if self.is_alone() { Self::row_subject(&self.table) } else { Self::table_subject(&self.table) }
+    }
+
+    fn timeout(&self) -> Option<Duration> {
+        self.own_timeout
     }
 }
 
-fn apply(
-    session: &mut Session,
-    entries: &[Arc<Entry>],
-    is_worth_retrying: impl Fn(&Error) -> bool,
-) -> Result<Rejections> {
-    Transaction::run(session, |transaction| {
-        let lanes = entries.iter().map(|entry| entry.lane).collect();
-        let mut lanes = checkpoints::parse(
-            &transaction.execute(&checkpoints::lock(&lanes)).map_err(checkpoints::with_fix)?.records,
-        );
-        let is_repeated = |entry: &Entry| lanes.get(&entry.lane).is_some_and(|own| entry.id <= own.applied);
-        let (repeated, fresh): (Vec<&Entry>, Vec<&Entry>) =
-            entries.iter().map(Arc::as_ref).partition(|entry| is_repeated(entry));
-        let (mut rejections, mut doomed) = (Rejections::new(), HashSet::default());
-        recall_rejections(transaction, &lanes, &repeated, &mut rejections, &mut doomed)?;
-        // Deletes keep their place. The writes between them are merged, and go one by one only if that fails.
-        for run in fresh.chunk_by(|a, b| (a.write.action == Action::Delete) == (b.write.action == Action::Delete)) {
-            if run.iter().any(|entry| doomed.contains(&entry.key)) || !apply_together(transaction, run)? {
-                apply_singly(transaction, run, &is_worth_retrying, &mut rejections, &mut doomed)?;
-            }
-        }
-        let mut after = Checkpoints::new();
-        for entry in fresh {
-            after.entry(entry.lane).or_insert_with(|| lanes.remove(&entry.lane).unwrap_or_default()).applied = entry.id;
-            if let Some(rejection) = rejections.get(&entry.number) {
-                let rejected = [(entry.id, rejection.clone())].into();
-                after.insert(checkpoints::rejection_row(entry), Checkpoint { applied: entry.id, rejected });
-            }
-        }
-        if !after.is_empty() {
-            transaction.execute(&checkpoints::store(&after))?;
-        }
-        transaction.commit().map(|()| rejections)
-    })
-}
-
-/// Finds out which of the entries that MySQL has already dealt with were rejected then.
-fn recall_rejections<'a>(
-    transaction: &mut Transaction,
-    lanes: &Checkpoints,
-    repeated: &[&'a Entry],
-    rejections: &mut Rejections,
-    doomed: &mut HashSet<&'a Key>,
-) -> Result<()> {
-    for entries in repeated.chunks(ROWS_PER_RECALL) {
-        let rows = entries.iter().map(|entry| checkpoints::rejection_row(entry)).collect();
-        let rows = checkpoints::parse(&transaction.execute(&checkpoints::select(&rows))?.records);
-        for entry in entries {
-            // A lane's own row may hold rejections too.
-            let places = [rows.get(&checkpoints::rejection_row(entry)), lanes.get(&entry.lane)];
-            match places.into_iter().find_map(|row| row?.rejected.get(&entry.id)) {
-                Some(rejection) => reject(entry, rejection.clone(), rejections, doomed),
-                // Redis set it aside without sending it.
-                None if doomed.contains(&entry.key) => {
-                    reject(entry, Rejection(AFTER_REJECTED_INSERT.into()), rejections, doomed)
-                }
-                None => {}
-            }
-        }
+impl ApplyBatch {
+    pub fn table_subject(table: &TableName) -> Subject {
+        Subject::of::<Self>(table)
     }
-    Ok(())
-}
 
-fn reject<'a>(entry: &'a Entry, why: Rejection, rejections: &mut Rejections, doomed: &mut HashSet<&'a Key>) {
-    rejections.insert(entry.number, why);
-    if matches!(entry.write.action, Action::Insert(_)) {
-        doomed.insert(&entry.key);
+    pub fn row_subject(table: &TableName) -> Subject {
+        Subject::of::<Self>((table, "row"))
     }
-}
 
-fn apply_singly<'a>(
-    transaction: &mut Transaction,
-    entries: &[&'a Entry],
-    is_worth_retrying: impl Fn(&Error) -> bool,
-    rejections: &mut Rejections,
-    doomed: &mut HashSet<&'a Key>,
-) -> Result<()> {
-    for entry in entries {
-        let why = match (!doomed.contains(&entry.key)).then(|| transaction.apply(&entry.write, "")) {
-            None => AFTER_REJECTED_INSERT.into(),
-            Some(Ok(effect)) if effect.matched > 0 || entry.write.action == Action::Delete => continue,
-            Some(Ok(_)) => "the row no longer exists".into(),
-            Some(Err(error)) if is_worth_retrying(&error) => return Err(error),
-            Some(Err(error)) => error.to_string().chars().take(LONGEST_REASON).collect(),
+    pub fn is_alone(&self) -> bool {
+        matches!(self.reach, Reach::Row { .. })
+    }
+
+    /// With a `refusal`, the writes are rejected without being tried.
+    fn attempt(&self, transaction: &mut Transaction, refusal: Option<&Error>) -> Result<Setbacks> {
+        let lanes: BTreeSet<Lane> = self.entries.iter().map(|entry| entry.lane).collect();
+        let mut checkpoints = match self.reach {
+            Reach::Table { .. } => Checkpoints::lock(transaction, &self.table, &lanes, self.writer)?,
+            // It locks the checkpoints last, because the table's other rows need them meanwhile.
+            Reach::Row { tries } if self.await_lock(transaction, tries)? => {
+                Checkpoints::peek(transaction, &self.table, &lanes)?
+            }
+            Reach::Row { .. } => {
+                let locked = self.entries.iter().map(|entry| (entry.number, Setback::PutOff(Obstacle::Lock)));
+                return transaction.roll_back().map(|()| locked.collect());
+            }
         };
-        reject(entry, Rejection(why), rejections, doomed);
-    }
-    Ok(())
-}
-
-/// Merges each row's updates and sends many rows to a statement. Unless all goes well it undoes that, and says so.
-fn apply_together(transaction: &mut Transaction, entries: &[&Entry]) -> Result<bool> {
-    let (mut inserts, mut updates) = (Vec::new(), IndexMap::<&Key, (&Write, Vec<Change>), RandomState>::default());
-    for Entry { key, write, creates, .. } in entries {
-        match (&write.action, write.new_row()) {
-            (Action::Update(changes, _), row) if row.is_none() || !creates => {
-                if merge(&mut updates.entry(key).or_insert((write, Vec::new())).1, changes).is_none() {
-                    return Ok(false);
-                }
-            }
-            (_, Some(row)) if entries.len() > 1 && !updates.contains_key(key) => inserts.push((&write.table, row)),
-            _ => return Ok(false),
+        let (repeated, fresh): (Vec<&Entry>, Vec<&Entry>) =
+            self.entries.iter().map(Arc::as_ref).partition(|entry| checkpoints.covers(entry));
+        let recalled = checkpoints.recall(transaction, &repeated)?;
+        let mut applying = Applying::new(transaction, self);
+        applying.recall(repeated.into_iter().zip(recalled));
+        let setbacks = match refusal {
+            Some(error) => applying.refuse(&fresh, error),
+            None => applying.apply(&fresh)?,
+        };
+        if fresh.iter().all(|entry| is_put_off(&setbacks, entry)) {
+            return transaction.roll_back().map(|()| setbacks);
         }
-    }
-    let updates = statements::updates(updates.values().map(|(write, changes)| (&write.table, (&write.id, changes))));
-    transaction.defer("SAVEPOINT together");
-    for (sql, rows) in statements::inserts(&inserts).into_iter().chain(updates) {
-        match transaction.execute(&sql) {
-            Ok(effect) if effect.matched == rows as u64 => {}
-            Err(error) if error.is_transient() => return Err(error),
-            _ => return transaction.execute("ROLLBACK TO together").map(|_| false),
-        }
-    }
-    Ok(true)
-}
-
-fn merge(merged: &mut Vec<Change>, changes: &[Change]) -> Option<()> {
-    for change in changes {
-        match (merged.iter_mut().find(|earlier| earlier.field().0 == change.field().0), change) {
-            (None, _) => merged.push(change.clone()),
-            (Some(earlier), Change::Set(_)) => *earlier = change.clone(),
-            (Some(Change::Set(Field(_, value)) | Change::Add(Field(_, value))), Change::Add(Field(_, amount))) => {
-                *value = value.plus(amount)?;
+        transaction.resume_waiting();
+        if self.is_alone() {
+            checkpoints = Checkpoints::lock(transaction, &self.table, &lanes, self.writer)?;
+            if fresh.iter().any(|entry| checkpoints.covers(entry)) {
+                return Err(Code::TryAgain.because("another node is applying the same writes"));
             }
         }
+        self.record(&mut checkpoints, &fresh, &setbacks);
+        let rejected = fresh.iter().filter_map(|&entry| match setbacks.get(&entry.number)? {
+            Setback::Rejected(why) => Some((entry, why)),
+            Setback::PutOff(_) => None,
+        });
+        checkpoints.store(transaction, &self.table, rejected)?;
+        transaction.commit().map(|()| setbacks)
     }
-    Some(())
+
+    /// Returns false if it waited in vain. A transaction that holds nothing is the one that MySQL ends in a deadlock.
+    fn await_lock(&self, transaction: &mut Transaction, tries: u32) -> Result<bool> {
+        let locks = locking::statements(transaction.session, &self.ties, &[&self.entries[0].write]);
+        let Some(lock) = locks.get(tries as usize % locks.len().max(1)) else { return Ok(true) };
+        match transaction.execute(lock) {
+            Err(error) if error.is_lock_conflict() || error.is_server_timeout() => Ok(false),
+            Err(error) if error.is_transient() => Err(error),
+            _ => Ok(true),
+        }
+    }
+
+    /// Has the checkpoints cover those of the `fresh` entries that were not put off.
+    pub fn record(&self, checkpoints: &mut Checkpoints, fresh: &[&Entry], setbacks: &Setbacks) {
+        let (mut left, done): (Vec<&Entry>, Vec<&Entry>) = fresh.iter().partition(|entry| is_put_off(setbacks, entry));
+        let Reach::Table { passed } = &self.reach else { return checkpoints.cover_rows(&done) };
+        left.extend(passed.iter().map(Arc::as_ref));
+        left.retain(|entry| done.last().is_some_and(|last| entry.number < last.number));
+        checkpoints.cover_lanes(&done, &left);
+    }
+}
+
+fn is_put_off(setbacks: &Setbacks, entry: &Entry) -> bool {
+    matches!(setbacks.get(&entry.number), Some(Setback::PutOff(_)))
+}
+
+/// For writes that were found in the streams, whose table need not be served any more.
+pub struct ReadTies(pub TableName);
+
+impl Job for ReadTies {
+    type Output = Ties;
+
+    fn run(&self, session: &mut Session, _: &Link) -> Result<Ties> {
+        ties::read(session, &self.0)
+    }
+
+    fn subject(&self) -> Subject {
+        ApplyBatch::table_subject(&self.0)
+    }
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use super::queue::Queue;
 use crate::base::HashMap;
 use crate::base::error::{Code, Result, shown};
 use crate::mysql::{Session, rows};
-use crate::ports::{Job, Link};
+use crate::ports::{Job, Link, Subject};
 use crate::schema::{Field, Key, TableDef, TableName, Value, Write, slot};
 use crate::services::{Call, Context, NoReply};
 
@@ -31,6 +30,10 @@ impl Job for FindGreatestId {
     fn run(&self, session: &mut Session, _: &Link) -> Result<i128> {
         rows::greatest_id(session, &self.0)
     }
+
+    fn subject(&self) -> Subject {
+        Subject::of::<Self>(&self.0.name)
+    }
 }
 
 impl Counter {
@@ -43,18 +46,8 @@ impl Counter {
 
 impl Ids {
     /// The next free id, with its key. It stays free until `pass` sees it.
-    pub fn next(
-        &mut self,
-        cx: &Context,
-        call: &Call,
-        def: &Arc<TableDef>,
-        queue: &Queue,
-    ) -> Result<(String, Key), NoReply> {
-        let counter = self.counters.entry(def.name.clone()).or_insert_with(|| {
-            let mut counter = Counter::default();
-            queue.entries().filter(|entry| entry.write.table == def.name).for_each(|entry| counter.pass(&entry.write));
-            counter
-        });
+    pub fn next(&mut self, cx: &Context, call: &Call, def: &Arc<TableDef>) -> Result<(String, Key), NoReply> {
+        let counter = self.counters.entry(def.name.clone()).or_default();
         if let Some((_, greatest)) = call.finished::<FindGreatestId>() {
             *counter = Counter { last: counter.last.max(*greatest?), is_synchronised: true };
         }
@@ -72,9 +65,18 @@ impl Ids {
 
     /// Keeps later ids above the one that this write names.
     pub fn pass(&mut self, write: &Write) {
-        if let Some(counter) = self.counters.get_mut(&write.table) {
-            counter.pass(write);
+        match self.counters.get_mut(&write.table) {
+            Some(counter) => counter.pass(write),
+            None => self.counters.entry(write.table.clone()).or_default().pass(write),
         }
+    }
+
+    /// MySQL may be another server now. Only the tables with queued writes keep what they know.
+    pub fn start_over(&mut self, has_queued_writes: impl Fn(&TableName) -> bool) {
+        self.counters.retain(|table, counter| {
+            counter.is_synchronised = false;
+            has_queued_writes(table)
+        });
     }
 
     /// An insert was rejected, perhaps because another writer has taken its id.

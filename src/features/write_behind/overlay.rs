@@ -52,7 +52,7 @@ pub fn row_for_read(
     let tolerance = if cx.health.is_down() && !wants_fresh { Tolerance::Outage } else { Tolerance::Bound };
     match usable_copy(behind, cx, call, table, own, Demand { tolerance, wants_fresh }) {
         Some(copy) if !copy.is_partial => Ok(Some(copy.row)),
-        _ if behind.has_earlier_writes(call, own) => Err(behind.await_turn(call)),
+        _ if behind.has_earlier_writes(call, own) => Err(behind.await_turn(call, &table.def.name)),
         _ => Ok(None),
     }
 }
@@ -95,7 +95,7 @@ fn find_for_write(
         return Ok((key, copy));
     }
     if behind.queue.has_writes_for(&key) {
-        return Err(behind.await_turn(call));
+        return Err(behind.await_turn(call, &table.def.name));
     }
     // The fetched row may lack writes that have been applied since it was asked for.
     let fetched = fetched.filter(|own| behind.queue.row(&key).is_none_or(|row| row.idle_since < own.asked));
@@ -139,10 +139,11 @@ fn usable_copy(
             && !may_exist
             && cx.cache.may_serve_copy(table.id, age, call.arrived, demand.tolerance)
     });
-    if copy.map_or(!row.entries.is_empty(), |copy| call.arrived.since(copy.taken) > REFRESH_AGE) {
-        behind.refresher.want(key, table.def);
+    let copy = copy.cloned();
+    if copy.as_ref().map_or(!row.entries.is_empty(), |copy| call.arrived.since(copy.taken) > REFRESH_AGE) {
+        behind.tables.of(&table.def.name).refresher.want(key, table.def);
     }
-    copy.cloned()
+    copy
 }
 
 /// In a cluster a row's queued writes are in its key's slot, so a call for it has to be routed there.

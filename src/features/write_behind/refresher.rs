@@ -1,18 +1,18 @@
-//! Reads rows with queued writes anew from MySQL, and works out what those writes make of them.
+//! Reads one table's rows with queued writes anew from MySQL, and works out what those writes make of them.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::checkpoints::{self, Checkpoints};
+use super::checkpoints::Checkpoints;
 use super::projection::RowCopy;
 use super::queue::{Lane, Queue};
 use super::streams;
 use crate::base::error::{Code, Error, Result};
-use crate::base::{HashMap, HashSet, Tick};
+use crate::base::{HashSet, Tick};
 use crate::cache::{Proof, Reason, Reread};
 use crate::mysql::{Points, Session, locks, rows};
-use crate::ports::{CallId, Job, Link};
+use crate::ports::{CallId, Job, Link, Subject};
 use crate::schema::{Key, Row, TableDef};
 use crate::services::{Context, calls, tables, topology};
 
@@ -20,41 +20,34 @@ const MOST_ROWS: usize = 1024;
 
 #[derive(Default)]
 pub struct Refresher {
-    wanted: HashMap<Key, Arc<TableDef>>,
+    wanted: Option<(Arc<TableDef>, HashSet<Key>)>,
     is_running: bool,
 }
 
 pub struct Refresh {
-    pub lanes: BTreeSet<Lane>,
-    pub tables: Vec<TableRows>,
-    sent: Tick,
-}
-
-pub struct TableRows {
     pub def: Arc<TableDef>,
     pub keys: Vec<Key>,
+    pub lanes: BTreeSet<Lane>,
     /// `None` if the table is no longer loaded.
     pub read: Option<Reread>,
+    sent: Tick,
 }
 
 /// Rows, and the checkpoints that say which queued writes they already show.
 pub struct Snapshot {
     pub proof: Proof,
     pub checkpoints: Checkpoints,
-    /// For each table. `None` if it no longer fits its definition.
-    pub rows: Vec<Option<rows::Found>>,
+    /// `None` if the table no longer fits its definition.
+    pub rows: Option<rows::Found>,
 }
 
 impl Job for Refresh {
     type Output = Snapshot;
 
     fn run(&self, session: &mut Session, link: &Link) -> Result<Snapshot> {
-        let reads = || self.tables.iter().filter_map(|table| Some((&table.def, table.read.as_ref()?)));
-        let visible = link.watermark(session, reads().any(|(_, read)| read.wants_watermark))?;
-        let mut free = HashSet::default();
-        for (def, read) in reads() {
-            free.extend(locks::free_keys(session, def, &read.to_lock)?);
-        }
+        let visible = link.watermark(session, self.read.as_ref().is_some_and(|read| read.wants_watermark))?;
+        let to_lock = self.read.as_ref().map_or(&[][..], |read| &read.to_lock);
+        let free = locks::free_keys(session, &self.def, to_lock)?.into_iter().collect();
         session.run("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")?;
         session.run("START TRANSACTION READ ONLY")?;
         let outcome = self.read(session, link.connector.points(), Proof { visible, free });
@@ -63,13 +56,16 @@ impl Job for Refresh {
         }
         outcome
     }
+
+    fn subject(&self) -> Subject {
+        Subject::of::<Self>(&self.def.name)
+    }
 }
 
 impl Refresh {
     fn read(&self, session: &mut Session, points: &Points, proof: Proof) -> Result<Snapshot> {
-        let checkpoints = checkpoints::parse(&session.records(&checkpoints::select(&self.lanes))?);
-        let rows = self.tables.iter().map(|table| rows::fetch(session, points, &table.def, &table.keys));
-        Ok(Snapshot { proof, checkpoints, rows: rows.collect::<Result<_>>()? })
+        let checkpoints = Checkpoints::read(session, &self.def.name, &self.lanes)?;
+        Ok(Snapshot { proof, checkpoints, rows: rows::fetch(session, points, &self.def, &self.keys)? })
     }
 }
 
@@ -78,32 +74,36 @@ impl Refresher {
         self.is_running
     }
 
+    pub fn is_idle(&self) -> bool {
+        !self.is_running && self.wanted.is_none()
+    }
+
+    /// Rows that were wanted under an older definition are dropped. The calls that wait for them will ask again.
     pub fn want(&mut self, key: &Key, def: &Arc<TableDef>) {
-        if !self.wanted.contains_key(key) {
-            self.wanted.insert(key.clone(), def.clone());
+        self.wanted.take_if(|(old, _)| !Arc::ptr_eq(old, def));
+        let (_, keys) = self.wanted.get_or_insert_with(|| (def.clone(), HashSet::default()));
+        if !keys.contains(key) {
+            keys.insert(key.clone());
         }
     }
 
     /// `writer` is this process's own.
     pub fn start(&mut self, cx: &mut Context, queue: &Queue, writer: u64) -> bool {
-        if self.is_running || self.wanted.is_empty() {
+        let Some((def, wanted)) = self.wanted.as_mut().filter(|_| !self.is_running) else { return false };
+        if !cx.may_send(Subject::of::<Refresh>(&def.name)) {
             return false;
         }
-        let mut job = Refresh { lanes: BTreeSet::new(), tables: Vec::new(), sent: cx.clock.event() };
-        for (key, def) in self.wanted.extract_if(|_, _| true).take(MOST_ROWS) {
-            job.lanes.extend(queue.row(&key).into_iter().flat_map(|row| &row.entries).map(|entry| entry.lane));
+        let (def, keys): (_, Vec<Key>) = (def.clone(), wanted.extract_if(|_| true).take(MOST_ROWS).collect());
+        self.wanted.take_if(|(_, wanted)| wanted.is_empty());
+        let (sent, mut lanes) = (cx.clock.event(), BTreeSet::new());
+        for key in &keys {
+            lanes.extend(queue.row(key).into_iter().flat_map(|row| &row.entries).map(|entry| entry.lane));
             // For entries that are accepted and applied while the read is on its way.
-            job.lanes.insert(Lane { writer, slot: topology::slot_of(cx, &key) });
-            match job.tables.iter_mut().find(|table| Arc::ptr_eq(&table.def, &def)) {
-                Some(table) => table.keys.push(key),
-                None => job.tables.push(TableRows { def, keys: vec![key], read: None }),
-            }
+            lanes.insert(Lane { writer, slot: topology::slot_of(cx, key) });
         }
-        for table in &mut job.tables {
-            table.read = tables::id_of(cx, &table.def.name).and_then(|id| cx.cache.begin_reread(id, &table.keys));
-        }
+        let read = tables::id_of(cx, &def.name).and_then(|id| cx.cache.begin_reread(id, &keys));
         self.is_running = true;
-        cx.submit(job);
+        cx.submit(Refresh { def, keys, lanes, read, sent });
         true
     }
 
@@ -131,38 +131,34 @@ impl Refresher {
                 }
             }
         }
-        for read in job.tables.iter().flat_map(|table| &table.read) {
+        if let Some(read) = &job.read {
             cx.cache.end_reread(read);
         }
     }
 }
 
-/// No entry is retired while a refresh is out, so the queue has all that the snapshot lacks.
+/// None of the table's entries is retired while a refresh is out, so the queue has all that the snapshot lacks.
 fn replace_copies(cx: &mut Context, queue: &mut Queue, job: &Refresh, snapshot: Snapshot) {
-    let mut unproven = Vec::new();
-    for (TableRows { def, keys, read }, rows) in job.tables.iter().zip(snapshot.rows) {
-        let Some(rows) = rows else {
-            if let Some(id) = tables::id_of(cx, &def.name) {
-                cx.cache.forget(id, Reason::Ddl);
-            }
-            continue;
-        };
-        for (key, found) in keys.iter().zip(rows) {
-            let found: Option<(Key, Row)> = found.ok().flatten();
-            if !read.as_ref().is_some_and(|read| cx.cache.is_reread_current(read, &snapshot.proof, key, found.as_ref()))
-            {
-                unproven.push(key.clone());
-            }
-            let in_mysql = RowCopy::new(def, found.map(|(_, row)| Rc::new((key.clone(), row))), job.sent, job.sent);
-            let entries = queue.row(key).into_iter().flat_map(|row| &row.entries);
-            let unapplied =
-                entries.filter(|entry| snapshot.checkpoints.get(&entry.lane).is_none_or(|own| own.applied < entry.id));
-            // What cannot be worked out has to wait for MySQL's verdict.
-            let copy = unapplied.fold(in_mysql, |copy, entry| {
-                copy.after(key, &entry.write).unwrap_or(RowCopy { is_partial: true, ..copy })
-            });
-            queue.set_copy(key, Some(copy));
+    let Refresh { def, keys, read, sent, .. } = job;
+    let Some(rows) = snapshot.rows else {
+        if let Some(id) = tables::id_of(cx, &def.name) {
+            cx.cache.forget(id, Reason::Ddl);
         }
+        return;
+    };
+    let mut unproven = Vec::new();
+    for (key, found) in keys.iter().zip(rows) {
+        let found: Option<(Key, Row)> = found.ok().flatten();
+        if !read.as_ref().is_some_and(|read| cx.cache.is_reread_current(read, &snapshot.proof, key, found.as_ref())) {
+            unproven.push(key.clone());
+        }
+        let in_mysql = RowCopy::new(def, found.map(|(_, row)| Rc::new((key.clone(), row))), *sent, *sent);
+        let entries = queue.row(key).into_iter().flat_map(|row| &row.entries);
+        // What cannot be worked out has to wait for MySQL's verdict.
+        let copy = entries.filter(|entry| !snapshot.checkpoints.covers(entry)).fold(in_mysql, |copy, entry| {
+            copy.after(key, &entry.write).unwrap_or(RowCopy { is_partial: true, ..copy })
+        });
+        queue.set_copy(key, Some(copy));
     }
     // These serve only the calls that were waiting before the read was sent.
     queue.note_changes(&unproven, cx.clock);

@@ -9,9 +9,9 @@ use crate::base::{Presence, Tick};
 use crate::mysql::writes::statements::{self, is_any_row, is_row, list};
 use crate::mysql::writes::transaction::Transaction;
 use crate::mysql::{Flavor, Record, Session};
-use crate::ports::{CallId, Job, Link};
+use crate::ports::{CallId, Job, Link, Subject};
 use crate::schema::sql::{self, identifier};
-use crate::schema::{Action, Key, KeyType, TableDef, Write};
+use crate::schema::{Action, Key, KeyType, TableDef, TableName, Write};
 
 const DEADLOCK: u16 = 1213;
 const ATTEMPTS: usize = 3;
@@ -26,9 +26,21 @@ pub struct Request {
     pub caller: Presence,
 }
 
+/// How a write is tried. It moves down this list until one gives its verdict.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Manner {
+    /// With others, and without waiting for a lock.
+    Sharing,
+    /// By itself, and still without waiting.
+    Alone,
+    /// By itself, for as long as its locks take.
+    Waiting,
+}
+
 pub struct CommitWrites {
     /// Either inserts or updates, of different rows of one table.
     pub requests: Vec<Request>,
+    pub manner: Manner,
     pub deadline: Tick,
     /// Set once a failure no longer proves that nothing was written.
     is_in_doubt: AtomicBool,
@@ -41,6 +53,8 @@ pub enum Verdict {
     Refused(Error),
     /// Nothing was written. It has to be tried by itself.
     Deferred,
+    /// Nothing was written, because another transaction has a lock that it needs.
+    Locked,
     /// Nothing was written, because the row has this key, which the caller may not be allowed.
     Respelled(Key),
 }
@@ -52,17 +66,40 @@ impl Job for CommitWrites {
         if self.is_in_doubt() {
             return Err(Code::MysqlErr.because("the connection to MySQL was lost"));
         }
+        if self.manner != Manner::Waiting {
+            return match Transaction::run(session, |transaction| self.attempt(transaction)) {
+                Err(error) if error.is_lock_conflict() && !self.is_in_doubt() => Ok(self.give_way()),
+                outcome => outcome,
+            };
+        }
         let mut attempts =
             std::iter::repeat_with(|| Transaction::run(session, |transaction| self.attempt(transaction)));
         let is_deadlock = |outcome: &Result<_>| outcome.as_ref().is_err_and(|error| error.number == Some(DEADLOCK));
         let outcome = attempts.by_ref().take(ATTEMPTS - 1).find(|outcome| !is_deadlock(outcome));
         outcome.or_else(|| attempts.next()).ok_or_else(Error::internal)?
     }
+
+    fn subject(&self) -> Subject {
+        Self::subject_for(&self.requests[0].def.name, self.manner)
+    }
 }
 
 impl CommitWrites {
-    pub fn new(requests: Vec<Request>, deadline: Tick) -> Self {
-        Self { requests, deadline, is_in_doubt: false.into() }
+    pub fn new(requests: Vec<Request>, manner: Manner, deadline: Tick) -> Self {
+        Self { requests, manner, deadline, is_in_doubt: false.into() }
+    }
+
+    /// The writes that wait for locks have their own, so that they take no connection from the table's other rows.
+    pub fn subject_for(table: &TableName, manner: Manner) -> Subject {
+        Subject::of::<Self>((table, manner == Manner::Waiting))
+    }
+
+    /// The verdicts after it has met a lock, and has been rolled back.
+    pub fn give_way(&self) -> Vec<Verdict> {
+        self.requests
+            .iter()
+            .map(|_| if self.requests.len() > 1 { Verdict::Deferred } else { Verdict::Locked })
+            .collect()
     }
 
     pub fn is_in_doubt(&self) -> bool {
@@ -79,9 +116,24 @@ impl CommitWrites {
             transaction.execute("DO 0")?;
             self.set_in_doubt(true);
         }
+        let may_wait = self.manner == Manner::Waiting;
+        if !may_wait {
+            transaction.stop_waiting();
+        }
         let verdicts = match &self.requests[..] {
             [first, _, ..] if matches!(first.write.action, Action::Update(..)) => self.update_together(transaction)?,
-            requests => requests.iter().map(|request| request.run(transaction)).collect::<Result<_>>()?,
+            requests => {
+                if !may_wait {
+                    let writes: Vec<&Write> = requests.iter().map(|request| &request.write).collect();
+                    transaction.lock_ahead(&requests[0].def.ties, &writes);
+                }
+                let verdicts = requests.iter().map(|request| match request.run(transaction)? {
+                    // It may well fit in a transaction of its own.
+                    Verdict::Refused(error) if error.is_too_large() && requests.len() > 1 => Err(error),
+                    verdict => Ok(verdict),
+                });
+                verdicts.collect::<Result<_>>()?
+            }
         };
         // The refusal may have come after the change, as from a trigger.
         if let [Verdict::Refused(error)] = &verdicts[..]
@@ -119,6 +171,8 @@ impl CommitWrites {
         counters.sort_unstable();
         counters.dedup();
         script.push(if counters.is_empty() { "DO 0".into() } else { select(def, &counters, &is_any_row(&ids)) });
+        let tied: Vec<&Write> = free.iter().copied().filter(|write| !def.ties.is_plain(write)).collect();
+        transaction.lock_ahead(&def.ties, &tied);
         let rows = transaction.execute(&script.join("; "))?.records;
         let rows: Vec<(Key, &Record)> =
             rows.iter().filter_map(|record| Some((key_in(def, record).ok()?, record))).collect();

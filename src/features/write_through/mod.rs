@@ -1,22 +1,23 @@
 //! Write-through: sends waiting writes to MySQL, and answers once the cache shows them.
 
 mod batch;
+mod line;
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::batch::{CommitWrites, Request, Verdict};
+pub use self::batch::{CommitWrites, Manner, Request, Verdict};
+use self::line::{Line, Queued};
 use crate::base::error::{Code, Error, Result};
-use crate::base::{HashSet, Presence, Tick};
+use crate::base::{HashMap, Presence, Tick};
 use crate::cache::{Announcer, Coverage, Reason};
 use crate::ports::{CallId, Finished, Reply};
-use crate::schema::{Action, Key, Mark, TableName};
+use crate::schema::{Action, Mark, TableName};
 use crate::services::writes::{self, WriteRequest};
 use crate::services::{Call, Context, Event, Feature, NoReply, Urgency, tables};
 
+/// For each table.
 const MOST_QUEUED: usize = 20_000;
-const MOST_TOGETHER: usize = 128;
 /// A larger write shares its transaction with no other.
 const LARGEST_SHARED: usize = 16 << 10;
 /// How long a reply waits for the binlog before all dependent results are dropped instead.
@@ -24,17 +25,8 @@ const SETTLING: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 pub struct WriteThrough {
-    queued: VecDeque<Queued>,
-    running: usize,
-    /// The rows being written. A second write to one of them waits here, and not on MySQL's lock.
-    busy: HashSet<Key>,
+    lines: HashMap<TableName, Line>,
     unsettled: VecDeque<Unsettled>,
-}
-
-struct Queued {
-    request: Request,
-    since: Tick,
-    is_alone: bool,
 }
 
 /// Committed writes whose replies wait for the binlog to evict the results that depend on them.
@@ -45,56 +37,36 @@ struct Unsettled {
     replies: Vec<(CallId, Reply)>,
 }
 
-impl Queued {
-    fn goes_with(&self, other: &Self) -> bool {
-        let kind = |own: &Self| std::mem::discriminant(&own.request.write.action);
-        !self.is_alone
-            && !other.is_alone
-            && Arc::ptr_eq(&self.request.def, &other.request.def)
-            && kind(self) == kind(other)
-    }
-}
-
 impl WriteThrough {
     pub fn accept(&mut self, cx: &Context, call: &Call, request: WriteRequest) -> NoReply {
-        if self.queued.len() >= MOST_QUEUED {
+        let WriteRequest { table, key, write, bytes } = request;
+        let line = self.line(&table.def.name);
+        if line.len() >= MOST_QUEUED {
             return Code::Overloaded.because(format!("{MOST_QUEUED} writes are already waiting for MySQL")).into();
         }
-        let WriteRequest { table, key, write, bytes } = request;
-        let is_alone = write.action == Action::Delete || !table.def.is_transactional() || bytes > LARGEST_SHARED;
+        let manner = if !table.def.is_transactional() {
+            // A try that fails cannot be taken back.
+            Manner::Waiting
+        } else if write.action == Action::Delete || bytes > LARGEST_SHARED {
+            Manner::Alone
+        } else {
+            Manner::Sharing
+        };
         let request = Request { def: table.def, key, write, call: call.id, caller: Presence::default() };
-        self.queued.push_back(Queued { request, since: cx.now(), is_alone });
+        line.push(Queued { request, manner, since: cx.now() });
         NoReply::Parked
+    }
+
+    fn line(&mut self, table: &TableName) -> &mut Line {
+        if !self.lines.contains_key(table) {
+            self.lines.insert(table.clone(), Line::default());
+        }
+        self.lines.get_mut(table).expect("it has just been added")
     }
 
     /// Whether the waiting writes should give those that arrive in the same turn of the event loop time to join them.
     pub fn expects_more(&self) -> bool {
-        self.running > 0 && !self.queued.is_empty()
-    }
-
-    /// Takes the oldest writes that can share a transaction. Returns them with the earliest of their deadlines.
-    fn take_batch(&mut self, cx: &mut Context) -> (Vec<Queued>, Tick) {
-        let (mut taken, mut index, mut deadline, now) = (Vec::<Queued>::new(), 0, Tick::NEVER, cx.now());
-        while taken.len() < MOST_TOGETHER && index < self.queued.len().min(8 * MOST_TOGETHER) {
-            let next = &mut self.queued[index];
-            if cx.calls.get_mut(next.request.call).is_some_and(|call| call.has_client_gone()) {
-                cx.calls.take(next.request.call);
-            }
-            let Some(call) = cx.calls.get_mut(next.request.call).filter(|call| call.deadline() > now) else {
-                self.queued.remove(index);
-                continue;
-            };
-            let is_free = next.request.key.as_ref().is_none_or(|key| !self.busy.contains(key));
-            if is_free && taken.first().is_none_or(|first| first.goes_with(next)) {
-                call.set_writing(true);
-                (next.request.caller, deadline) = (call.presence(), deadline.min(call.deadline()));
-                self.busy.extend(next.request.key.clone());
-                taken.extend(self.queued.remove(index));
-            } else {
-                index += 1;
-            }
-        }
-        (taken, deadline)
+        self.lines.values().any(Line::expects_more)
     }
 
     fn answer(&mut self, cx: &mut Context, requests: Vec<Request>, verdicts: Vec<Verdict>) {
@@ -102,6 +74,9 @@ impl WriteThrough {
         let has_new_keys = requests.iter().any(|request| request.write.may_create());
         let (mut replies, mut keys) = (Vec::new(), Vec::new());
         for (request, verdict) in requests.into_iter().zip(verdicts) {
+            if !matches!(verdict, Verdict::Deferred | Verdict::Locked) {
+                self.line(&table).release(&request);
+            }
             match verdict {
                 Verdict::Written(own, value) => {
                     replies
@@ -114,12 +89,16 @@ impl WriteThrough {
                     keys.extend(request.key);
                 }
                 Verdict::Refused(error) => cx.calls.finish(request.call, Reply::Error(error)),
-                Verdict::Deferred => self.send_alone(cx, request),
+                Verdict::Deferred => self.line(&table).push_again(again(cx, request, Manner::Alone)),
+                Verdict::Locked => self.line(&table).push_again(again(cx, request, Manner::Waiting)),
                 Verdict::Respelled(own) => {
                     let Some(call) = cx.calls.get_mut(request.call) else { continue };
                     let mut needed = writes::permissions_for(&request.write).iter();
                     match needed.try_for_each(|&permission| call.access().check(&own, permission)) {
-                        Ok(()) => self.send_alone(cx, Request { key: Some(own), ..request }),
+                        Ok(()) => {
+                            let manner = if request.def.is_transactional() { Manner::Alone } else { Manner::Waiting };
+                            self.line(&table).push(again(cx, Request { key: Some(own), ..request }, manner));
+                        }
                         Err(error) => cx.calls.finish(request.call, Reply::Error(error)),
                     }
                 }
@@ -136,14 +115,6 @@ impl WriteThrough {
         }
     }
 
-    /// Sends a write that has had no effect again, ahead of the others.
-    fn send_alone(&mut self, cx: &mut Context, request: Request) {
-        if let Some(call) = cx.calls.get_mut(request.call) {
-            call.set_writing(false);
-            self.queued.push_front(Queued { request, since: cx.now(), is_alone: true });
-        }
-    }
-
     /// Answers the writes that the feed has passed with probe `answered`, and those that have waited long enough.
     fn settle(&mut self, cx: &mut Context, answered: u64) {
         while let Some(own) = self.unsettled.pop_front_if(|own| own.probe <= answered || own.until <= cx.now()) {
@@ -153,6 +124,14 @@ impl WriteThrough {
             own.replies.into_iter().for_each(|(call, reply)| cx.calls.finish(call, reply));
         }
     }
+}
+
+/// For a write that has had no effect, and is to be sent again.
+fn again(cx: &mut Context, request: Request, manner: Manner) -> Queued {
+    if let Some(call) = cx.calls.get_mut(request.call) {
+        call.set_writing(false);
+    }
+    Queued { request, manner, since: cx.now() }
 }
 
 /// The commit may have happened, or may yet.
@@ -185,28 +164,23 @@ impl Feature for WriteThrough {
     }
 
     fn start_job(&mut self, cx: &mut Context, urgency: Urgency) -> bool {
-        let Some(oldest) = self.queued.front().filter(|_| urgency == Urgency::Write) else { return false };
-        if self.running >= cx.rules().queries_at_once(cx.clock.since(oldest.since), oldest.is_alone) {
-            return false;
-        }
-        let (taken, deadline) = self.take_batch(cx);
-        if taken.is_empty() {
-            return false;
-        }
-        self.running += 1;
-        cx.submit(CommitWrites::new(taken.into_iter().map(|own| own.request).collect(), deadline));
-        true
+        urgency == Urgency::Write && self.lines.iter_mut().any(|(table, line)| line.start(cx, table))
+    }
+
+    fn tick(&mut self, _: &mut Context) {
+        self.lines.retain(|_, line| !line.is_idle());
     }
 
     fn finish_job(&mut self, cx: &mut Context, finished: &mut Finished) {
         let Some((job, verdicts)): Option<(CommitWrites, Result<_>)> = finished.take() else { return };
-        self.running -= 1;
-        for key in job.requests.iter().flat_map(|request| &request.key) {
-            self.busy.remove(key);
-        }
+        let line = self.line(&job.requests[0].def.name);
+        line.end_job(job.manner);
         let verdicts = match verdicts {
             Ok(verdicts) => verdicts,
-            Err(error) if job.is_in_doubt() => return give_up(cx, &job.requests, &error),
+            Err(error) if job.is_in_doubt() => {
+                job.requests.iter().for_each(|request| line.release(request));
+                return give_up(cx, &job.requests, &error);
+            }
             Err(_) if job.requests.len() > 1 => job.requests.iter().map(|_| Verdict::Deferred).collect(),
             Err(error) => {
                 vec![Verdict::Refused(Error { message: format!("{}; nothing was written", error.message), ..error })]

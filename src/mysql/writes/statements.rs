@@ -9,7 +9,7 @@ use crate::schema::sql::{self, identifier};
 use crate::schema::{Change, Field, TableName, Value, Write};
 
 /// A CASE is searched once for each row, so longer statements would cost more for each.
-const ROWS_PER_STATEMENT: usize = 128;
+pub const ROWS_PER_STATEMENT: usize = 128;
 /// A larger row goes in a statement of its own.
 const LARGE_ROW: usize = 4096;
 

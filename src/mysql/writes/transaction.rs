@@ -2,15 +2,18 @@
 
 use mysql::prelude::Queryable;
 
-use super::statements;
+use super::{locking, statements};
 use crate::base::error::{Code, Error, Result};
-use crate::mysql::{Record, Session};
-use crate::schema::{Action, Write};
+use crate::mysql::{Flavor, Record, Session};
+use crate::schema::{Action, Ties, Write};
 
 pub struct Transaction<'a> {
     pub session: &'a mut Session,
     /// Statements that are sent together with the next one, to save a round trip.
     deferred: Vec<String>,
+    /// The same for those that only take locks. The next statement runs even if MySQL refuses them.
+    locks_ahead: Vec<String>,
+    waits_for_locks: bool,
 }
 
 /// What a statement did.
@@ -22,35 +25,80 @@ pub struct Effect {
     pub records: Vec<Record>,
 }
 
+const LOCK_WAIT: u16 = 1205;
+
 impl Error {
+    /// Whether another transaction had a lock: the wait for it timed out, was not begun, or ended in a deadlock.
+    pub fn is_lock_conflict(&self) -> bool {
+        matches!(self.number, Some(LOCK_WAIT | 3572 | 1213))
+    }
+
+    /// Whether the transaction has outgrown `max_binlog_cache_size` or `max_binlog_stmt_cache_size`.
+    pub fn is_too_large(&self) -> bool {
+        matches!(self.number, Some(1197 | 1705))
+    }
+
     /// Whether the same write may well succeed later.
     pub fn is_transient(&self) -> bool {
-        // Deadlocks, a full disk, an interrupted query, a read-only server, and a failed commit or binlog write.
+        // A full disk, an interrupted query, a read-only server, and a failed commit or binlog write.
         self.code != Code::MysqlErr
+            || self.is_lock_conflict()
             || matches!(
                 self.number,
-                None | Some(
-                    1213 | 1020 | 1021 | 1030 | 1114 | 1317 | 1290 | 1792 | 1836 | 1047 | 1180 | 1598 | 3100 | 3101
-                )
+                None | Some(1020 | 1021 | 1030 | 1114 | 1317 | 1290 | 1792 | 1836 | 1047 | 1180 | 1598 | 3100 | 3101)
             )
     }
 }
 
 impl<'a> Transaction<'a> {
-    /// Runs `work`, which must end with `commit`, and rolls back if it fails.
+    /// Runs `work`, which must end with `commit` or `roll_back`, and rolls back if it fails.
     pub fn run<T>(session: &'a mut Session, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let mut deferred = vec![format!("SET sql_mode = '{}'", session.strict_mode)];
         // Gap locks can hold up the application, but a server that logs statements needs them.
         deferred.extend(session.logs_statements.then(|| "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ".into()));
         deferred.push("BEGIN".into());
-        let mut transaction = Self { session, deferred };
+        let mut transaction = Self { session, deferred, locks_ahead: Vec::new(), waits_for_locks: true };
         let outcome = work(&mut transaction);
-        // After an outage the pool closes the connection.
-        if outcome.as_ref().is_err_and(|error| !error.is_outage()) {
-            transaction.deferred.clear();
-            transaction.end("ROLLBACK").map_err(|error| Error { code: Code::MysqlDown, ..error })?;
+        // After an outage the pool sees to the connection.
+        if outcome.as_ref().is_err_and(|error| !error.is_outage() || error.is_lock_conflict()) {
+            transaction.roll_back()?;
         }
         outcome
+    }
+
+    /// From here on, a statement fails if it needs a lock that another transaction has.
+    ///
+    /// MySQL has no such setting. It waits for a second, except for the locks that `lock_ahead` covers.
+    pub fn stop_waiting(&mut self) {
+        let seconds = u8::from(self.session.flavor == Flavor::MySql);
+        self.defer(&format!("SET lock_wait_timeout = {seconds}, innodb_lock_wait_timeout = {seconds}"));
+        self.waits_for_locks = false;
+    }
+
+    pub fn resume_waiting(&mut self) {
+        if !std::mem::replace(&mut self.waits_for_locks, true) {
+            self.defer(&format!("SET {}", self.session.lock_timeouts()));
+        }
+    }
+
+    /// After `stop_waiting`, has the next statement fail at once if these writes to one table would have to wait.
+    pub fn lock_ahead(&mut self, ties: &Ties, writes: &[&Write]) {
+        if self.session.flavor == Flavor::MySql {
+            let locks = locking::statements(self.session, ties, writes);
+            self.locks_ahead = locks.into_iter().map(|lock| lock + " NOWAIT").collect();
+        }
+    }
+
+    /// After `stop_waiting`, whether the conflict has cost a wait all the same.
+    pub fn has_waited_for(&self, conflict: &Error) -> bool {
+        self.session.flavor == Flavor::MySql && conflict.number == Some(LOCK_WAIT)
+    }
+
+    pub fn roll_back(&mut self) -> Result<()> {
+        self.deferred.clear();
+        // The statement that restores the timeouts may have been among those.
+        self.waits_for_locks = false;
+        self.end("ROLLBACK").map_err(|error| Error { code: Code::MysqlDown, ..error })
     }
 
     pub fn commit(&mut self) -> Result<()> {
@@ -65,6 +113,8 @@ impl<'a> Transaction<'a> {
     }
 
     fn end(&mut self, verb: &str) -> Result<()> {
+        self.locks_ahead.clear();
+        self.resume_waiting();
         self.execute(&format!("{verb} AND NO CHAIN NO RELEASE; SET sql_mode = ''")).map(drop)
     }
 
@@ -74,22 +124,34 @@ impl<'a> Transaction<'a> {
 
     /// Gives the effect of the first statement, with the records of the last.
     pub fn execute(&mut self, sql: &str) -> Result<Effect> {
+        let length = |statements: &[String]| statements.iter().map(|sql| sql.len() + 2).sum::<usize>();
+        let room = self.session.longest_packet.saturating_sub(1024 + length(&self.deferred));
+        let locks = Some(std::mem::take(&mut self.locks_ahead)).filter(|locks| length(locks) + sql.len() <= room);
         // The server would close the connection, which looks like an outage.
-        if sql.len() + 1024 > self.session.longest_packet {
+        if sql.len() > room {
             return Err(Error {
                 number: Some(1153),
                 ..Code::MysqlErr.because("1153 the write exceeds max_allowed_packet")
             });
         }
-        let skipped = self.deferred.len();
-        let script: String = self.deferred.drain(..).map(|sql| sql + "; ").collect();
-        let (mut results, mut effect, mut index) = (self.session.conn.query_iter(script + sql)?, Effect::default(), 0);
+        let first_lock = self.deferred.len();
+        let before: Vec<String> = self.deferred.drain(..).chain(locks.unwrap_or_default()).collect();
+        let (script, mut ended) = (before.iter().flat_map(|sql| [sql, "; "]).collect::<String>() + sql, 0);
+        match self.send(script, before.len(), &mut ended) {
+            Err(error) if (first_lock..before.len()).contains(&ended) && !error.is_transient() => self.execute(sql),
+            outcome => outcome,
+        }
+    }
+
+    /// Gives the effect of the statement at index `main`. `ended` counts those that succeed.
+    fn send(&mut self, script: String, main: usize, ended: &mut usize) -> Result<Effect> {
+        let (mut results, mut effect) = (self.session.conn.query_iter(script)?, Effect::default());
         while let Some(set) = results.iter() {
-            if index == skipped {
+            if *ended == main {
                 (effect.matched, effect.insert_id) = (set.affected_rows(), set.last_insert_id().unwrap_or(0));
             }
             effect.records = set.map(|row| row.map(Record::from)).collect::<Result<_, _>>()?;
-            index += 1;
+            *ended += 1;
         }
         Ok(effect)
     }
