@@ -170,8 +170,14 @@ impl Follower {
             }
             Kind::AddIndex(table) => {
                 let (table, digest) = (table.name(), database.version(table));
-                let alteration =
-                    Alteration { table, digest, changes_indexes: true, drops_indexes: false, keys: Vec::new() };
+                let alteration = Alteration {
+                    table,
+                    digest,
+                    changes_indexes: true,
+                    drops_indexes: false,
+                    keys: Vec::new(),
+                    unique_indexes: Vec::new(),
+                };
                 return vec![Change::Altered(alteration)];
             }
             // Every other statement is understood.

@@ -151,7 +151,8 @@ fn locks_on_a_parent_a_unique_value_or_a_gap_delay_only_the_writes_that_need_the
     let sql = format!("{CHILD}; ALTER TABLE t ADD UNIQUE (v); INSERT INTO t VALUES (20, 20), (30, 30)");
     for mysqld in [None, Some(&["--innodb-rollback-on-timeout"][..])] {
         let mut rig = start("behind", 2, &sql, &["c"], mysqld);
-        let locks = "SELECT * FROM t WHERE id IN (1, 25) FOR UPDATE; INSERT INTO t VALUES (9, 50)";
+        let locks = "SELECT * FROM t WHERE id = 1 FOR UPDATE; SELECT * FROM t WHERE id = 25 FOR UPDATE; \
+            INSERT INTO t VALUES (9, 50)";
         let mut holder = hold(&mut rig, locks);
         let inserts = ["c FIELDS 2 id 1 v 1", "c FIELDS 2 id 2 v 2", "t FIELDS 2 id 3 v 50", "t FIELDS 2 id 25 v 25"];
         let mut lines: Vec<String> = inserts.iter().map(|insert| format!("INSERT {insert}")).collect();
@@ -167,7 +168,10 @@ fn locks_on_a_parent_a_unique_value_or_a_gap_delay_only_the_writes_that_need_the
 
 #[test]
 fn unique_values_pass_from_row_to_row_in_order_around_a_locked_one() {
-    let mut rig = start("behind", 5, "ALTER TABLE t ADD UNIQUE (v)", &[], None);
+    let mut rig = start("behind", 5, "DO 0", &[], None);
+    // The index comes after the table has been loaded.
+    rig.client.v("t 1");
+    rig.write("ALTER TABLE t ADD UNIQUE (v)");
     let mut holder = hold(&mut rig, "SELECT * FROM t WHERE id = 1 FOR UPDATE");
     // Two swaps through the same spare value, and a change that has nothing to do with them.
     let changes = [(1, 0), (2, 1), (1, 2), (3, 0), (4, 3), (3, 4), (5, 50)];

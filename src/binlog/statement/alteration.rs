@@ -4,7 +4,7 @@ use super::filter;
 use super::tokens::{CLOSE, DOT, OPEN, Stream, Tokens, after, column, list, until};
 use crate::schema::sql::Quoting;
 use crate::schema::sql::Token::Symbol;
-use crate::schema::{Definition, ForeignKey, QueryDef, TableName};
+use crate::schema::{Definition, ForeignKey, QueryDef, TableDef, TableName, WriteMode};
 
 /// Without one of these, an index decides at most the order of rows that ORDER BY leaves open. So do the server's
 /// statistics, which change at any time.
@@ -37,6 +37,8 @@ pub struct Alteration {
     pub drops_indexes: bool,
     /// The columns, in lower case, of each index that tells all of the table's rows apart. The table's key leads.
     pub keys: Vec<Vec<String>>,
+    /// The same for each unique index.
+    pub unique_indexes: Vec<Vec<String>>,
 }
 
 impl Alteration {
@@ -52,7 +54,15 @@ impl Alteration {
             let is_referenced = |name: &String| key.referenced.iter().any(|column| column.name == *name);
             key.parent == self.table && !self.keys.first().is_some_and(|own| own.iter().all(is_referenced))
         };
+        // Queued writes are ordered by the unique indexes.
+        let gains_tie = |def: &TableDef| {
+            let is_known = |index: &Vec<String>| {
+                self.keys.first() == Some(index) || def.ties.unique_keys.iter().any(|key| key.columns == *index)
+            };
+            def.name == self.table && def.policy.write == WriteMode::Behind && !self.unique_indexes.iter().all(is_known)
+        };
         def.backing().table_digests.get(&self.table) == Some(&self.digest)
+            && !def.as_table().is_some_and(|def| gains_tie(def))
             && !(self.drops_indexes && def.backing().foreign_keys.iter().any(may_lose_uniqueness))
             && !(self.changes_indexes && def.as_query().is_some_and(|query| may_differ(query)))
     }

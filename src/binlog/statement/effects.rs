@@ -158,14 +158,14 @@ impl Statements {
         if *changes_indexes || *restates {
             self.tables.forget(position, |name| name == table);
         }
-        let keys = indexes.iter().filter(|index| index.identifies_rows);
-        let keys = keys.map(|index| index.columns.iter().map(|name| name.to_lowercase()).collect()).collect();
+        let columns = |index: &definitions::Index| index.columns.iter().map(|name| name.to_lowercase()).collect();
         Some(Alteration {
             table: table.clone(),
             digest,
             changes_indexes: *changes_indexes,
             drops_indexes: *drops_indexes,
-            keys,
+            keys: indexes.iter().filter(|index| index.identifies_rows).map(columns).collect(),
+            unique_indexes: indexes.iter().filter(|index| index.is_unique).map(columns).collect(),
         })
     }
 }

@@ -32,6 +32,8 @@ pub struct Applying<'a, 's> {
     doomed: HashSet<&'a Key>,
     /// The rows that have been locked for plain updates.
     locked: HashSet<&'a Key>,
+    /// The first entries of the rows that were not found then. An upsert among them is tried as an insert first.
+    missing: HashSet<u64>,
     retries: usize,
     state: State,
 }
@@ -47,8 +49,18 @@ enum State {
 
 impl<'a, 's> Applying<'a, 's> {
     pub fn new(transaction: &'a mut Transaction<'s>, job: &'a ApplyBatch) -> Self {
-        let (setbacks, doomed, locked) = Default::default();
-        Self { transaction, job, order: Order::new(job), setbacks, doomed, locked, retries: 0, state: State::Going }
+        let (setbacks, doomed, locked, missing) = Default::default();
+        Self {
+            transaction,
+            job,
+            order: Order::new(job),
+            setbacks,
+            doomed,
+            locked,
+            missing,
+            retries: 0,
+            state: State::Going,
+        }
     }
 
     /// Takes note of the entries that MySQL has dealt with before, each with its rejection if it had one.
@@ -131,7 +143,10 @@ impl<'a, 's> Applying<'a, 's> {
                     taken.extend(row);
                 }
                 RowLock::Busy => self.put_off(row, Obstacle::Lock),
-                RowLock::Unknown => unknown.extend(row),
+                RowLock::Unknown => {
+                    self.missing.insert(row[0].number);
+                    unknown.extend(row);
+                }
             }
         }
         self.apply_piece(&taken)?;
@@ -146,7 +161,7 @@ impl<'a, 's> Applying<'a, 's> {
         }
         self.transaction.defer(SAVEPOINT);
         self.lock_ahead(&entries);
-        let failure = match apply_together(self.transaction, &entries) {
+        let failure = match apply_together(self.transaction, &entries, &self.missing) {
             Ok(true) => return Ok(()),
             Ok(false) => None,
             Err(error) => Some(error),
@@ -160,7 +175,8 @@ impl<'a, 's> Applying<'a, 's> {
                 }
             }
             Some(error) if self.ends_batch(error) => return Err(error.clone()),
-            _ => self.transaction.defer(TO_SAVEPOINT),
+            // This fails if the error has undone the whole transaction.
+            _ => _ = self.transaction.execute(TO_SAVEPOINT)?,
         }
         match (&entries[..], failure) {
             ([entry], Some(error)) if self.order.may_clear(entry, &error) => {
@@ -235,7 +251,7 @@ fn pieces<'e, 'a>(entries: &'e [&'a Entry]) -> Vec<&'e [&'a Entry]> {
 /// Merges each row's updates and sends many rows to a statement. False if they cannot be merged, or a row is missing.
 ///
 /// The entries are all deletes, or none is.
-fn apply_together(transaction: &mut Transaction, entries: &[&Entry]) -> Result<bool> {
+fn apply_together(transaction: &mut Transaction, entries: &[&Entry], missing: &HashSet<u64>) -> Result<bool> {
     if entries[0].write.action == Action::Delete {
         let deletes: Vec<String> = entries.iter().map(|entry| statements::delete(&entry.write)).collect();
         return transaction.execute(&deletes.join("; ")).map(|_| true);
@@ -244,9 +260,9 @@ fn apply_together(transaction: &mut Transaction, entries: &[&Entry]) -> Result<b
         return Ok(transaction.apply(&entry.write, "")?.matched > 0);
     }
     let (mut inserts, mut updates) = (Vec::new(), IndexMap::<&Key, (&Write, Vec<Change>), RandomState>::default());
-    for Entry { key, write, creates, .. } in entries {
+    for Entry { key, write, creates, number, .. } in entries {
         match (&write.action, write.new_row()) {
-            (Action::Update(changes, _), row) if row.is_none() || !creates => {
+            (Action::Update(changes, _), row) if row.is_none() || !(*creates || missing.contains(number)) => {
                 if merge(&mut updates.entry(key).or_insert((write, Vec::new())).1, changes).is_none() {
                     return Ok(false);
                 }

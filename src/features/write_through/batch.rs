@@ -158,7 +158,7 @@ impl CommitWrites {
     fn update_together(&self, transaction: &mut Transaction) -> Result<Vec<Verdict>> {
         let def = &self.requests[0].def;
         let ids: Vec<_> = self.requests.iter().map(|request| &request.write.id).collect();
-        let locked = transaction.execute(&select(def, &[], &format!("{} FOR UPDATE SKIP LOCKED", is_any_row(&ids))))?;
+        let locked = transaction.select_free(&select(def, &[], &is_any_row(&ids)))?;
         let locked: Vec<Key> = locked.records.iter().filter_map(|record| key_in(def, record).ok()).collect();
         let is_free = |request: &&Request| request.key.as_ref().is_some_and(|key| locked.contains(key));
         let free: Vec<&Write> = self.requests.iter().filter(is_free).map(|request| &request.write).collect();

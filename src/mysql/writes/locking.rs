@@ -59,11 +59,10 @@ pub fn statements(session: &Session, ties: &Ties, writes: &[&Write]) -> Vec<Stri
 
 /// Locks those of the writes' rows that are free. The writes are to different rows of one table.
 pub fn take_free_rows(transaction: &mut Transaction, ties: &Ties, writes: &[&Write]) -> Result<Vec<RowLock>> {
-    const SKIPPING: &str = "FOR UPDATE SKIP LOCKED";
     let ids: Vec<_> = writes.iter().map(|write| &write.id).collect();
     let rows = format!("FROM {} WHERE {}", by_key(ties, &writes[0].table), is_any_row(&ids));
     let mut locks = vec![RowLock::Unknown; ids.len()];
-    let count = match transaction.execute(&format!("SELECT COUNT(*) {rows} {SKIPPING}")) {
+    let count = match transaction.select_free(&format!("SELECT COUNT(*) {rows}")) {
         Err(error) if !error.is_transient() => return Ok(locks),
         effect => effect?.records.first().map(|record| record.number(0)),
     };
@@ -72,8 +71,10 @@ pub fn take_free_rows(transaction: &mut Transaction, ties: &Ties, writes: &[&Wri
     }
     let cases: String =
         ids.iter().enumerate().map(|(index, id)| format!(" WHEN {} THEN {index}", is_row(id))).collect();
-    for (clause, lock) in [("", RowLock::Busy), (SKIPPING, RowLock::Taken)] {
-        for record in transaction.execute(&format!("SELECT CASE{cases} END {rows} {clause}"))?.records {
+    let select = format!("SELECT CASE{cases} END {rows}");
+    let (existing, free) = (transaction.execute(&select)?, transaction.select_free(&select)?);
+    for (found, lock) in [(existing, RowLock::Busy), (free, RowLock::Taken)] {
+        for record in found.records {
             if let Some(own) = locks.get_mut(record.number(0) as usize) {
                 *own = lock;
             }

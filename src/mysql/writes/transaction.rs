@@ -89,6 +89,14 @@ impl<'a> Transaction<'a> {
         }
     }
 
+    /// Runs a SELECT that gives and locks only the rows that no other transaction has locked.
+    pub fn select_free(&mut self, select: &str) -> Result<Effect> {
+        // With a timeout of 0, MariaDB answers a skipped row by rolling the transaction back.
+        let is_mariadb = self.session.flavor == Flavor::MariaDb;
+        let setting = if is_mariadb { "SET STATEMENT innodb_lock_wait_timeout = 1 FOR " } else { "" };
+        self.execute(&format!("{setting}{select} FOR UPDATE SKIP LOCKED"))
+    }
+
     /// After `stop_waiting`, whether the conflict has cost a wait all the same.
     pub fn has_waited_for(&self, conflict: &Error) -> bool {
         self.session.flavor == Flavor::MySql && conflict.number == Some(LOCK_WAIT)
