@@ -10,7 +10,9 @@ mod hooks;
 mod measure;
 mod misses;
 mod mixed;
+mod neighbours;
 mod queries;
+mod scale;
 mod soak;
 mod stage;
 mod subject;
@@ -33,10 +35,11 @@ const GROUPS: &[(&str, Group)] = &[
     ("feed", feed::run),
     ("hooks", hooks::run),
     ("warming", warming::run),
+    ("neighbours", neighbours::run),
 ];
 
 /// These take long, and run only when they are named.
-const OTHER_GROUPS: &[(&str, Group)] = &[("wide", wide::run), ("soak", soak::run)];
+const OTHER_GROUPS: &[(&str, Group)] = &[("wide", wide::run), ("scale", scale::run), ("soak", soak::run)];
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();

@@ -9,6 +9,7 @@
 
 mod absences;
 mod aliases;
+mod batch_size;
 mod batches;
 mod chores;
 mod coordinator;
@@ -43,19 +44,20 @@ mod tests;
 mod turns;
 mod validity;
 
+pub use self::batch_size::BatchSize;
 pub use self::batches::{Answer, Batch, Fetched, RangeRead};
 pub use self::coordinator::Cache;
 pub use self::coverage::{BinlogState, Coverage, LogFilter};
-pub use self::distribution::Distribution;
+pub use self::distribution::Timings;
 pub use self::eviction::Invalidation;
 pub use self::exotic_keys::UnplacedKeys;
 pub use self::judge::{CopyAge, Proof, Reread, Tolerance};
 pub use self::lookup::Found;
 pub use self::misses::Ticket;
 pub use self::open_changes::Announcer;
-pub use self::saved::SavedTable;
+pub use self::saved::{SavedChanges, SavedId, SavedTable};
 pub use self::spelling::identity;
 pub use self::stamp::Stamp;
-pub use self::stats::{Count, Reason, Stats};
+pub use self::stats::{ByReason, Count, Reason, Stats};
 pub use self::store::{Removal, Store};
 pub use self::table::Table;

@@ -1,9 +1,10 @@
 //! What a feature is handed. It holds no other feature, so features affect each other only through events.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use super::{Alarm, Calls, Event, Feed, Health, Scheduler, Tables, Topology};
-use crate::base::{Clock, Tick};
+use crate::base::{Allowance, Clock, Tick};
 use crate::cache::Cache;
 use crate::config::catalog::Catalog;
 use crate::config::{Rules, Settings};
@@ -24,7 +25,7 @@ pub struct Context<'a> {
     pub role: Role,
     pub clock: &'a Clock,
     pub settings: &'a Settings,
-    pub catalog: &'a Catalog,
+    pub catalog: &'a Arc<Catalog>,
     pub topology: &'a mut Topology,
     pub calls: &'a mut Calls,
     pub alarm: &'a mut Alarm,
@@ -68,6 +69,11 @@ impl<'a> Context<'a> {
     pub fn submit(&mut self, job: impl Job) {
         let (tables, rules, now) = (job.tables(), self.rules(), self.clock.event());
         self.scheduler.submit(Task::new(job), tables, rules, now);
+    }
+
+    /// The memory for a job that reads rows. It must be kept for as long as they are.
+    pub fn allowance(&self) -> Allowance {
+        self.scheduler.bytes().allowance(self.rules())
     }
 
     pub fn wake_at(&mut self, due: Tick) {

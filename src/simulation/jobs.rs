@@ -10,7 +10,7 @@ use super::family;
 use super::follower::bookmark;
 use super::tables::{self, ROWS, RowId, Table, number};
 use crate::base::Tick;
-use crate::base::error::{Code, Result};
+use crate::base::error::{Code, Error, Result};
 use crate::cache::{Fetched, Proof};
 use crate::features::hooks::{ListWriters, ProbeHooks, Verdict};
 use crate::features::manifest::FindLogEnd;
@@ -107,7 +107,7 @@ impl Statement<'_> {
         } else if let Some(job) = task.job() {
             done(find_spellings(job))
         } else if let Some(FetchToCompare { table, keys, .. }) = task.job() {
-            done(self.fetch(&table.def, keys)?)
+            done(self.fetch_some(&table.def, keys)?)
         } else if task.job::<ReadTies>().is_some() {
             done(Ties::default())
         } else if task.job::<ListWriters>().is_some() {
@@ -175,6 +175,15 @@ impl Statement<'_> {
         (!self.database.is_table_locked(table)).then(|| fits.then(|| keys.iter().map(|key| Ok(row(key))).collect()))
     }
 
+    /// Like `fetch`, but at times the allowance covers only the first row.
+    fn fetch_some(&self, def: &TableDef, keys: &[Key]) -> Option<Option<rows::Found>> {
+        let mut found = self.fetch(def, keys)?;
+        if let Some(found) = found.as_mut().filter(|_| self.database.log.len().is_multiple_of(3)) {
+            found[1..].fill(Err(Error::unread()));
+        }
+        Some(found)
+    }
+
     fn fetch_batch(&mut self, FetchBatch { batch, .. }: &FetchBatch) -> Step {
         if batch.wants_fresh && self.progress.statements == 1 {
             self.confirm_if_demoted();
@@ -182,7 +191,7 @@ impl Statement<'_> {
         let found = match &batch.def {
             Definition::Table(def) => {
                 self.prove(batch.wants_watermark, batch.to_lock.iter().map(|key| (&**def, key)))?;
-                self.fetch(def, &batch.keys)?
+                self.fetch_some(def, &batch.keys)?
             }
             Definition::Query(query) => {
                 self.prove(batch.wants_watermark, std::iter::empty())?;
@@ -242,7 +251,7 @@ impl Statement<'_> {
         }
         let to_lock = job.read.iter().flat_map(|read| &read.to_lock).map(|key| (&*job.def, key));
         self.prove(job.read.as_ref().is_some_and(|read| read.wants_watermark), to_lock)?;
-        let rows = self.fetch(&job.def, &job.keys)?;
+        let rows = self.fetch_some(&job.def, &job.keys)?;
         let checkpoints = self.database.checkpoints.get(&Table::of(&job.def.name)).cloned().unwrap_or_default();
         let checkpoints = checkpoints.only(&job.lanes);
         let proof = Proof { visible: self.progress.visible, free: self.progress.free.drain(..).collect() };

@@ -15,6 +15,7 @@ mod batch;
 mod checkpoints;
 mod delays;
 mod ids;
+mod large_copies;
 mod ledger;
 mod order;
 mod overlay;
@@ -55,6 +56,7 @@ pub struct WriteBehind {
     queue: Queue,
     streams: Streams,
     tables: Tables,
+    large_copies: large_copies::LargeCopies,
     ids: Ids,
     /// Calls of DRAIN, to run again when a batch ends.
     drains: Vec<CallId>,
@@ -63,8 +65,16 @@ pub struct WriteBehind {
 
 impl Default for WriteBehind {
     fn default() -> Self {
-        let (queue, streams, ids): (_, Streams, _) = Default::default();
-        Self { queue, tables: Tables::new(streams.writer()), streams, ids, drains: Vec::new(), applied: 0 }
+        let (queue, streams, large_copies, ids): (_, Streams, _, _) = Default::default();
+        Self {
+            queue,
+            tables: Tables::new(streams.writer()),
+            streams,
+            large_copies,
+            ids,
+            drains: Vec::new(),
+            applied: 0,
+        }
     }
 }
 

@@ -9,19 +9,18 @@ use super::projection::RowCopy;
 use super::queue::{Lane, Queue};
 use super::streams;
 use crate::base::error::{Code, Error, Result};
-use crate::base::{HashSet, Tick};
-use crate::cache::{Proof, Reason, Reread};
+use crate::base::{Allowance, HashSet, Tick};
+use crate::cache::{BatchSize, Proof, Reason, Reread};
 use crate::mysql::{Points, Session, locks, rows};
 use crate::ports::{CallId, Job, Link, Subject};
 use crate::schema::{Key, Row, TableDef};
 use crate::services::{Context, calls, tables, topology};
 
-const MOST_ROWS: usize = 1024;
-
 #[derive(Default)]
 pub struct Refresher {
     wanted: Option<(Arc<TableDef>, HashSet<Key>)>,
     is_running: bool,
+    size: BatchSize,
 }
 
 pub struct Refresh {
@@ -31,6 +30,7 @@ pub struct Refresh {
     /// `None` if the table is no longer loaded.
     pub read: Option<Reread>,
     sent: Tick,
+    allowance: Allowance,
 }
 
 /// Rows, and the checkpoints that say which queued writes they already show.
@@ -65,7 +65,8 @@ impl Job for Refresh {
 impl Refresh {
     fn read(&self, session: &mut Session, points: &Points, proof: Proof) -> Result<Snapshot> {
         let checkpoints = Checkpoints::read(session, &self.def.name, &self.lanes)?;
-        Ok(Snapshot { proof, checkpoints, rows: rows::fetch(session, points, &self.def, &self.keys)? })
+        self.allowance.reset();
+        Ok(Snapshot { proof, checkpoints, rows: rows::fetch(session, points, &self.def, &self.keys, &self.allowance)? })
     }
 }
 
@@ -93,7 +94,7 @@ impl Refresher {
         if !cx.may_send(Subject::of::<Refresh>(&def.name)) {
             return false;
         }
-        let (def, keys): (_, Vec<Key>) = (def.clone(), wanted.extract_if(|_| true).take(MOST_ROWS).collect());
+        let (def, keys): (_, Vec<Key>) = (def.clone(), wanted.extract_if(|_| true).take(self.size.rows()).collect());
         self.wanted.take_if(|(_, wanted)| wanted.is_empty());
         let (sent, mut lanes) = (cx.clock.event(), BTreeSet::new());
         for key in &keys {
@@ -103,7 +104,7 @@ impl Refresher {
         }
         let read = tables::id_of(cx, &def.name).and_then(|id| cx.cache.begin_reread(id, &keys));
         self.is_running = true;
-        cx.submit(Refresh { def, keys, lanes, read, sent });
+        cx.submit(Refresh { def, keys, lanes, read, sent, allowance: cx.allowance() });
         true
     }
 
@@ -116,11 +117,13 @@ impl Refresher {
         waiting: Vec<CallId>,
     ) {
         self.is_running = false;
+        self.size.note_read(job.keys.len(), cx.clock.since(job.sent), job.allowance.usage(), cx.rules());
         match outcome.and_then(|snapshot| streams::check_database(cx, queue).map(|()| snapshot)) {
             Ok(snapshot) => {
                 replace_copies(cx, queue, job, snapshot);
                 cx.calls.retry(waiting);
             }
+            Err(error) if error.is_unread() => cx.calls.retry(waiting),
             // A write may be able to go on without MySQL, now that it is known to be down.
             Err(error) => {
                 for call in waiting {
@@ -147,7 +150,8 @@ fn replace_copies(cx: &mut Context, queue: &mut Queue, job: &Refresh, snapshot: 
         return;
     };
     let mut unproven = Vec::new();
-    for (key, found) in keys.iter().zip(rows) {
+    // A row that was left unread is asked for again by the next call that needs it.
+    for (key, found) in keys.iter().zip(rows).filter(|(_, found)| !found.as_ref().is_err_and(Error::is_unread)) {
         let found: Option<(Key, Row)> = found.ok().flatten();
         if !read.as_ref().is_some_and(|read| cx.cache.is_reread_current(read, &snapshot.proof, key, found.as_ref())) {
             unproven.push(key.clone());
