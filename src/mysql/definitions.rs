@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::checkpoint_table;
 use super::ddl_race::despite_ddl;
 use super::types::{self, ColumnInfo};
-use super::writes::skipped_times;
+use super::writes::{skipped_times, ties};
 use super::{Session, ddl_digest, foreign_keys, lineage, queries, rows};
 use crate::base::Problem;
 use crate::base::error::{Code, Error, Result, shown};
@@ -161,7 +161,11 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         rules,
         queue_obstacle: None,
         skipped_times: Vec::new(),
+        ties: Default::default(),
     };
+    if def.policy.write != WriteMode::Off {
+        def.ties = ties::read(session, name)?.into();
+    }
     def.queue_obstacle = queue_obstacle(session, &def, &readable, blueprint)?;
     let has_timestamp = def.rules.iter().any(|rule| matches!(rule.kind, Some(KeyType::Timestamp { .. })));
     if has_timestamp && def.policy.write == WriteMode::Behind {
