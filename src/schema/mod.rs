@@ -32,6 +32,7 @@ mod spelling;
 pub mod sql;
 mod table;
 pub mod temporal;
+mod ties;
 mod value_type;
 mod write;
 
@@ -61,6 +62,7 @@ pub use shape::Shape;
 pub use slots::{Slots, has_own_slot, tag_of};
 pub use spelling::Spelling;
 pub use table::{Column, JsonForm, KeyColumn, STAMP_FIELD, TableDef};
+pub use ties::{Assigned, Reference, Ties, UniqueKey};
 pub use value_type::ValueType;
 pub use write::{Action, Change, Field, IfMissing, Value, Write};
 
