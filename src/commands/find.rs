@@ -30,7 +30,7 @@ pub fn find(turn: &mut Turn, call: &Call) -> Outcome {
                 return Err(Code::Err.because(problem).into());
             }
         }
-        let RowOptions { columns: picked, is_json, wants_fresh } = options.checked()?;
+        let RowOptions { columns: picked, is_json, wants_fresh } = options.checked(1)?;
 
         // A cluster routes by the first value. The order of the others makes no difference.
         let mut pairs: SmallVec<[(usize, &[u8]); 4]> = columns.into_iter().zip(values.iter().copied()).collect();

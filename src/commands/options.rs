@@ -2,8 +2,9 @@
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::ids;
-use crate::base::HashSet;
 use crate::base::error::{Code, Result};
 use crate::schema::TableDef;
 
@@ -30,11 +31,17 @@ impl RowOptions {
         Ok(true)
     }
 
-    pub fn checked(self) -> Result<Self> {
-        if self.is_json && self.columns.as_ref().is_some_and(|all| all.iter().collect::<HashSet<_>>().len() < all.len())
-        {
-            return Err(Code::Err.because("a JSON object cannot have a column twice"));
+    /// Repeating a column multiplies the reply, so it may be named only `most_times`, and in JSON once.
+    pub fn checked(self, most_times: usize) -> Result<Self> {
+        let Some(columns) = self.columns.as_deref().filter(|all| all.len() > 1) else { return Ok(self) };
+        let mut sorted = SmallVec::<[usize; 16]>::from_slice(columns);
+        sorted.sort_unstable();
+        match sorted.chunk_by(usize::eq).map(<[_]>::len).max().unwrap_or(0) {
+            2.. if self.is_json => Err(Code::Err.because("a JSON object cannot have a column twice")),
+            times if times > most_times => {
+                Err(Code::Err.because(format!("FIELDS may name a column at most {most_times} time(s)")))
+            }
+            _ => Ok(self),
         }
-        Ok(self)
     }
 }

@@ -11,6 +11,9 @@ use crate::services::reads::{Quantity, Request};
 use crate::services::tables::Loaded;
 use crate::services::{Call, Outcome, View};
 
+/// How often FIELDS may name one column.
+const MOST_REPEATS: usize = 4;
+
 pub fn get(turn: &mut Turn, call: &Call) -> Outcome {
     on_table(turn, call, |turn, table| {
         let (key, options) = ids::first(&table.def, &call.arguments[2..])?;
@@ -50,7 +53,7 @@ fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(Vie
             );
         }
     }
-    let RowOptions { columns, is_json, wants_fresh } = given.checked()?;
+    let RowOptions { columns, is_json, wants_fresh } = given.checked(MOST_REPEATS)?;
     Ok((if is_json { View::Json(columns) } else { View::Pairs(columns) }, wants_fresh))
 }
 

@@ -302,7 +302,7 @@ mod tests {
     /// If this fails, users' cached rows start cold at the next release. Say so in the changelog.
     #[test]
     fn fingerprints_stay_the_same_from_release_to_release() {
-        assert_eq!((of_table(|_| {}), of_query(|_| {})), (3554329304215689466, 1058572739073415521));
+        assert_eq!((of_table(|_| {}), of_query(|_| {})), (3554329304215689466, 11274700199721252800));
     }
 
     #[test]

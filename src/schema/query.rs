@@ -89,7 +89,9 @@ impl Template {
     fn render_between<'a>(&self, gap: &str, literal: impl Fn(usize) -> &'a str) -> String {
         let (mut sql, mut start) = (String::new(), 0);
         for &(offset, index) in &self.places {
-            sql.extend([&self.text[start..offset], gap, literal(index), gap]);
+            let text = &self.text[start..offset];
+            // A space after two minus signs would start a comment.
+            sql.extend([text, if text.ends_with('-') { "" } else { gap }, literal(index), gap]);
             start = offset;
         }
         sql + &self.text[start..]

@@ -29,6 +29,14 @@ impl Row {
         self.values[column].clone().map(|range| &self.bytes[range])
     }
 
+    /// A copy in which all other columns are NULL.
+    pub fn only(&self, columns: &[usize]) -> Self {
+        let values = columns.iter().filter_map(|&column| Some((column, self.get(column)?)));
+        let mut row = Self::new(self.values.len(), values.clone().map(|(_, value)| value.len()).sum());
+        values.for_each(|(column, value)| row.set(column, value));
+        row
+    }
+
     /// The columns in which two rows of one table differ.
     pub fn differences(&self, other: &Self) -> impl Iterator<Item = usize> {
         (0..self.values.len()).filter(|&column| self.get(column) != other.get(column))

@@ -29,6 +29,11 @@ impl Shape {
         Self { id: hex::encode(&digest[..16]).into(), text: text.into(), quoting }
     }
 
+    /// An equal shape that takes little memory.
+    pub fn without_text(&self) -> Self {
+        Self { text: Arc::default(), ..self.clone() }
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -13,7 +13,7 @@ use sqlparser::ast::{
 
 use super::conditions::Reader;
 use super::functions::{self, Kind};
-use super::{Block, Condition, Formula, Merging, Output, Select, Source, outputs};
+use super::{Block, Condition, Formula, Merging, Output, Select, Source, dates, may_be_taken_for, outputs};
 
 #[derive(Default)]
 pub struct Walk {
@@ -73,6 +73,9 @@ impl Visitor for Walk {
         if select.into.is_some() {
             return ControlFlow::Break("SELECT ... INTO is not read-only".into());
         }
+        if select.from.iter().flat_map(|tables| &tables.joins).any(|join| join.global) {
+            return ControlFlow::Break("its SQL cannot be understood (put AS before the alias GLOBAL)".into());
+        }
         self.visited += 1;
         self.joins = Joins::default();
         let first = self.found.sources.len();
@@ -87,8 +90,9 @@ impl Visitor for Walk {
         for output in &outputs {
             let Output::Wildcard(qualifier) = output else { continue };
             for source in &mut self.found.sources[all.clone()] {
-                source.has_wildcard |=
-                    qualifier.as_ref().is_none_or(|alias| alias.to_lowercase() == source.alias.to_lowercase());
+                source.has_wildcard |= qualifier
+                    .as_ref()
+                    .is_none_or(|alias| may_be_taken_for(&alias.to_lowercase(), &source.alias.to_lowercase()));
             }
         }
         let index = self.index_of(select);
@@ -122,6 +126,7 @@ impl Visitor for Walk {
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<String> {
         self.depth += usize::from(!is_and_or(expr));
         self.found.depth = self.found.depth.max(self.depth);
+        self.found.dated.extend(dates::columns_read_as_dates(expr));
         self.found.has_full_text |= matches!(expr, Expr::MatchAgainst { .. });
         // A column named FROM means that the parser has misread the syntax before it, and so has missed the tables.
         if matches!(expr, Expr::Identifier(name) if name.quote_style.is_none() && name.value.eq_ignore_ascii_case("FROM"))
@@ -251,10 +256,11 @@ impl Walk {
             _ => None,
         };
         let table = name.pop().filter(|table| !(name.is_empty() && table.eq_ignore_ascii_case("DUAL")));
+        let has_as = alias.as_ref().is_some_and(|alias| alias.explicit);
         let alias = alias.as_ref().map(|alias| alias.name.value.clone()).or(table.clone()).unwrap_or_default();
         let picks_partitions = matches!(factor, TableFactor::Table { partitions, .. } if !partitions.is_empty());
         let name = table.map(|table| (name.pop(), table));
-        self.found.sources.push(Source { alias, name, picks_partitions, block, ..Source::default() });
+        self.found.sources.push(Source { alias, has_as, name, picks_partitions, block, ..Source::default() });
         self.found.sources.len() - 1..self.found.sources.len()
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Only the analysis sees the result. So a rewrite has to keep the statement's structure, and not its meaning.
 
+use super::words::nesting;
 use crate::schema::sql::Token::{self, Symbol, Word};
 
 /// Stands for a string that the parser cannot be trusted with. Servers print it too, in a view's definition, for a
@@ -32,6 +33,26 @@ pub fn requote(token: Token) -> Option<String> {
     }
 }
 
+/// Whether only modifiers have come since the last SELECT.
+fn follows_select(before: &[Token]) -> bool {
+    let is_modifier = |token: &&Token| {
+        matches!(token, Word(word) if word.get(..4).is_some_and(|start| start.eq_ignore_ascii_case(b"SQL_")))
+            || token.is_any(&["ALL", "DISTINCT", "HIGH_PRIORITY", "STRAIGHT_JOIN"])
+            || token.is_any(&MODIFIERS)
+    };
+    before.iter().rev().take(8).find(|token| !is_modifier(token)).is_some_and(|token| token.is("SELECT"))
+}
+
+/// Whether nothing in the rest of a subquery can look at the columns that it selects.
+fn ignores_columns(rest: &[Token]) -> bool {
+    let mut depth = 0;
+    let mut inside = rest.iter().take_while(|token| {
+        depth += nesting(**token);
+        depth >= 0
+    });
+    !inside.any(|token| token.is_any(&["HAVING", "GROUP", "UNION", "INTERSECT", "EXCEPT", "MINUS"]))
+}
+
 /// What to write in place of the first tokens of `rest`, and how many of them. `has_gap` says that a space follows
 /// the first.
 pub fn rewrite(before: &[Token], rest: &[Token], has_gap: bool) -> Option<(&'static str, usize)> {
@@ -49,10 +70,10 @@ pub fn rewrite(before: &[Token], rest: &[Token], has_gap: bool) -> Option<(&'sta
         (_, [word, Word(_), end, ..]) if word.is("CHARSET") && follows_type && ends_type(end) => ("", 2),
         (_, [word, set, Word(_), ..]) if word.is("CHARACTER") && set.is("SET") => ("", 3),
         (_, [word, ..]) if word.is_any(&COMPOUND_UNITS) => ("DAY", 1),
-        (_, [word, ..]) if word.is_any(&MODIFIERS) => ("", 1),
+        (_, [word, next, ..]) if word.is_any(&MODIFIERS) && *next != Symbol(b'.') && follows_select(before) => ("", 1),
         // The star in `EXISTS (SELECT * FROM` reads no column, so it must not count as a wildcard.
         ([.., exists, Symbol(b'('), select], [Symbol(b'*'), from, ..])
-            if exists.is("EXISTS") && select.is("SELECT") && from.is("FROM") =>
+            if exists.is("EXISTS") && select.is("SELECT") && from.is("FROM") && ignores_columns(rest) =>
         {
             ("1", 1)
         }

@@ -3,23 +3,27 @@
 
 mod blocks;
 mod conditions;
+mod dates;
 mod dialect;
 mod functions;
 mod outputs;
 pub mod shape;
 mod words;
 
+use std::fmt::Display;
 use std::ops::Range;
 
+use crate::base::error::shown;
 use sqlparser::ast::{Statement, Visit};
 use sqlparser::dialect::MySqlDialect;
 use sqlparser::parser::Parser;
+use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 pub use self::conditions::{Formula, Membership, Operand, Piece};
 pub use self::functions::is_common_function;
 pub use self::outputs::{Limit, Order, Output};
 use self::words::Words;
-pub use self::words::first_volatile;
+pub use self::words::{first_volatile, may_be_taken_for};
 use crate::schema::sql::Quoting;
 use crate::schema::{Casing, Template};
 
@@ -54,6 +58,8 @@ pub struct Select {
     pub built_ins: Vec<String>,
     /// Whether it has a full-text search, which ranks each row against all the others.
     pub has_full_text: bool,
+    /// The names, in lower case, of the columns that it reads as dates. MySQL gives a TIME the date of today.
+    pub dated: Vec<String>,
     /// How deep its expressions go. Servers make lists of AND and OR, so those do not count.
     pub depth: usize,
 }
@@ -65,6 +71,8 @@ pub struct Source {
     pub name: Option<(Option<String>, String)>,
     /// Whether a WITH clause defines the same name, in which case no such table need exist.
     pub may_be_cte: bool,
+    /// Whether AS stands before its alias.
+    pub has_as: bool,
     pub has_wildcard: bool,
     /// Whether it has a PARTITION clause.
     pub picks_partitions: bool,
@@ -130,6 +138,10 @@ impl ColumnName {
     }
 }
 
+fn is_comment(token: &Token) -> bool {
+    matches!(token, Token::Whitespace(Whitespace::SingleLineComment { .. } | Whitespace::MultiLineComment(_)))
+}
+
 impl Select {
     /// Fails with the reason why the statement is not acceptable.
     pub fn parse(sql: &str) -> Result<Self, String> {
@@ -141,10 +153,27 @@ impl Select {
         self.mentions.iter().any(|(_, own)| own == word)
     }
 
+    /// The parser has keywords that MySQL lacks, and does not take one for a table's alias. Its columns would go unseen.
+    fn missed_alias<'a>(&self, aliasings: &'a [(String, String)]) -> Option<&'a String> {
+        let mut missed = aliasings.iter().filter(|&pair @ (table, alias)| {
+            let is_named = |source: &&Source| source.name.as_ref().is_some_and(|(_, own)| own.to_lowercase() == *table);
+            let sources = || self.sources.iter().filter(is_named);
+            let found = || sources().filter(|source| !source.has_as && source.alias.to_lowercase() == *alias).count();
+            sources().next().is_some() && found() < aliasings.iter().filter(|own| *own == pair).count()
+        });
+        missed.next().map(|(_, alias)| alias)
+    }
+
     pub fn parse_with(sql: &str, quoting: Quoting) -> Result<Self, String> {
         let words = Words::scan(sql, quoting)?;
-        let statements = Parser::parse_sql(&MySqlDialect {}, &words.numbered)
-            .map_err(|error| format!("its SQL cannot be understood ({error})"))?;
+        let not_understood = |error: &dyn Display| format!("its SQL cannot be understood ({:.200})", error.to_string());
+        let tokens = Tokenizer::new(&MySqlDialect {}, &words.numbered).tokenize_with_location();
+        let tokens = tokens.map_err(|error| not_understood(&error))?;
+        if !words.has_comment && tokens.iter().any(|own| is_comment(&own.token)) {
+            return Err(not_understood(&"part of it looks like a comment"));
+        }
+        let mut parser = Parser::new(&MySqlDialect {}).with_tokens_with_locations(tokens);
+        let statements = parser.parse_statements().map_err(|error| not_understood(&error))?;
         let [Statement::Query(query)] = &statements[..] else { return Err("it must be exactly one SELECT".into()) };
         let mut walk = blocks::Walk::default();
         if let Some(problem) = query.visit(&mut walk).break_value() {
@@ -154,6 +183,9 @@ impl Select {
             return Err("it has a subquery in a place where its tables cannot be found".into());
         }
         let found = walk.finish(query);
+        if let Some(alias) = found.missed_alias(&words.aliasings) {
+            return Err(not_understood(&format_args!("put AS before the alias {}", shown(alias))));
+        }
         let volatile = found.volatile.clone().or(words.volatile);
         Ok(Self {
             text: sql.into(),

@@ -2,6 +2,7 @@
 //! whatever syntax it stands in.
 
 use super::{dialect, functions};
+use crate::base::HashSet;
 use crate::schema::Template;
 use crate::schema::sql::{Lexer, Quoting, Token};
 
@@ -19,6 +20,9 @@ pub struct Words {
     pub end_of_columns: Option<usize>,
     pub counts: Vec<usize>,
     pub selects: usize,
+    pub has_comment: bool,
+    /// Each name that stands before a dot, with the name before it wherever it could be an alias. In lower case.
+    pub aliasings: Vec<(String, String)>,
     pub mentions: Vec<(Option<String>, String)>,
     pub volatile: Option<String>,
 }
@@ -41,6 +45,9 @@ impl Words {
         let (sql, mut words) = (&sql[..ends[..length].last().copied().unwrap_or(0)], Self::default());
         words.rewrite(sql, &tokens[..length], &ends[..length]);
         words.volatile = volatile_word(&tokens);
+        let mut gaps = [0].iter().chain(&ends).zip(&ends).zip(&tokens[..length]);
+        words.has_comment = gaps.any(|((&start, end), token)| !sql[start..end - token.len()].trim_ascii().is_empty());
+        words.aliasings = aliasings(&tokens);
         for (index, token) in tokens.iter().enumerate() {
             let qualifier = match tokens[..index] {
                 [.., before, Token::Symbol(b'.')] => before.identifier().map(|name| name.to_lowercase()),
@@ -72,6 +79,9 @@ impl Words {
                 self.counts.extend(is_count(before, &rest[1..]).then_some(parameter));
                 template_end = end;
                 (format!(" ?{parameter} "), 1)
+            } else if rest[0] == Token::Symbol(b'-') && before.last() == Some(&rest[0]) {
+                // Whatever is written after the two, they must not start a comment.
+                (" -".into(), 1)
             } else if let Some(text) = dialect::requote(rest[0]) {
                 (text, 1)
             } else if let Some((text, count)) =
@@ -90,6 +100,18 @@ impl Words {
         self.template.push(&sql[template_end..]);
         self.numbered += &sql[numbered_end..];
     }
+}
+
+fn aliasings(tokens: &[Token]) -> Vec<(String, String)> {
+    let name = |token: &Token| Some(token.identifier()?.to_lowercase());
+    let before_dots = tokens.windows(2).filter(|pair| pair[1] == Token::Symbol(b'.'));
+    let qualifiers: HashSet<String> = before_dots.filter_map(|pair| name(&pair[0])).collect();
+    let pairs = (0..tokens.len()).filter_map(|index| match &tokens[index..] {
+        [_, _, Token::Symbol(b'.'), ..] => None,
+        [table, alias, ..] => Some((name(table)?, name(alias).filter(|alias| qualifiers.contains(alias))?)),
+        _ => None,
+    });
+    pairs.collect()
 }
 
 /// Whether a parameter between these tokens has to be a whole number.
@@ -121,7 +143,7 @@ fn volatile_word(tokens: &[Token]) -> Option<String> {
 }
 
 /// By how much the token changes the depth of parentheses.
-fn nesting(token: Token) -> i32 {
+pub fn nesting(token: Token) -> i32 {
     i32::from(token == Token::Symbol(b'(')) - i32::from(token == Token::Symbol(b')'))
 }
 
@@ -137,4 +159,15 @@ pub fn has_bare_alternative(condition: &str) -> bool {
         let is_pipes = std::mem::replace(&mut previous, token) == token && token == Token::Symbol(b'|');
         depth == 0 && (is_pipes || token.is_any(&["OR", "XOR"]))
     })
+}
+
+/// Whether a server may take these two names for one. Some ignore accents and trailing spaces, and each has its own
+/// idea of letter case. Both are in lower case.
+pub fn may_be_taken_for(one: &str, other: &str) -> bool {
+    // The lower case of a dotted capital I has a combining dot.
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.trim_end().chars().filter(|&letter| letter != '\u{307}')
+    }
+    letters(one).count() == letters(other).count()
+        && letters(one).zip(letters(other)).all(|(one, other)| one == other || !one.is_ascii() || !other.is_ascii())
 }

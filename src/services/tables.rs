@@ -414,7 +414,8 @@ fn refuse(cx: &mut Context, name: Name, asked: Tick, error: &Error) {
         _ => Vec::from_iter(cx.cache.id_of(&name)),
     };
     cx.cache.forget_many(outdated, Reason::Ddl);
-    cx.tables.refusals.put(name.clone(), (asked, error.clone()));
+    let remembered = if let Name::Shape(shape) = &name { Name::Shape(shape.without_text()) } else { name.clone() };
+    cx.tables.refusals.put(remembered, (asked, error.clone()));
     match name {
         Name::Query(_) => cx.health.warn_once(&error.message),
         Name::Table(name) => {

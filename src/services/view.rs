@@ -8,6 +8,8 @@ use crate::ports::{Form, Need, Protocol, Reply};
 use crate::schema::result_set::{self, Unpacked};
 use crate::schema::{Definition, json};
 
+const LARGE_ROW: usize = 16 << 10;
+
 pub enum View {
     /// Name, value pairs of these columns, or of all.
     Pairs(Option<Rc<[usize]>>),
@@ -32,6 +34,11 @@ impl View {
         match (self, row) {
             (Self::Key, None) => Reply::Bulk(key.to_vec()),
             (_, None) => Reply::Nil,
+            // The reply may wait for others, and should not keep the rest of a large row meanwhile.
+            (Self::Pairs(Some(columns)), Some(row)) if row.1.size() > LARGE_ROW => {
+                let row = Rc::new((row.0.clone(), row.1.only(columns)));
+                Reply::Row { def: def.clone(), row, columns: Some(columns.clone()) }
+            }
             (Self::Pairs(columns), Some(row)) => Reply::Row { def: def.clone(), row, columns: columns.clone() },
             (Self::Json(columns), Some(row)) => Reply::Bulk(json::object(def.fields(), &row.1, columns.as_deref())),
             (Self::Rows(_) | Self::JsonRows(_), Some(row)) if result_set::as_json(&row.1).is_none() => {

@@ -67,6 +67,7 @@ fn it_refuses_what_would_scan_the_table_or_does_not_fit() {
         ("ERR", "orders user_id,user_id 1 1"),
         ("ERR", "orders user_id 1 LIMIT 0"),
         ("ERR", "orders user_id 1 2"),
+        ("ERR", "orders user_id 1 FIELDS 2 note note"),
     ] {
         rig.client.refused(code, &format!("MYCACHE.FIND {arguments}"));
     }

@@ -124,6 +124,7 @@ fn a_literal_that_mysql_converts_the_column_for_still_sees_changes() {
         "SELECT id FROM users WHERE code = 7",
         "SELECT id FROM users WHERE (code, id) IN (('7', 2), (8, 3))",
         "SELECT id FROM users WHERE id = 0x09",
+        "SELECT 0--'1' AS a, code FROM users WHERE id = 2",
         "SELECT id FROM users WHERE uid = x'0009'",
         "SELECT id FROM users WHERE id = '9abc'",
     ];

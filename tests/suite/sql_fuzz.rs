@@ -27,6 +27,8 @@ const STATEMENTS: &[&str] = &[
     "SELECT 1 AS ` , pin AS ` FROM users",
     "SELECT CONCAT( name , \" , pin , \" ) FROM users WHERE name LIKE 'a%' OR id > 1.5 ORDER BY id",
     "SELECT pin FROM users",
+    "SELECT 1 - '1' AS a , 2 - ~ 1 AS b , pin FROM users",
+    "SELECT 1 - 1 AS a , 'b' AS b , id FROM secrets",
     "SELECT 1 FROM secrets",
     "SELECT v FROM t WHERE id = 1 UNION SELECT id FROM secrets",
 ];
@@ -36,7 +38,7 @@ const NOISE: &[&str] = &[
     "\\\"", "`", "``", "/*", "*/", "/**/", "/* ' */", "/*/", "/*!", "/*M!", "/*+", "/*!50000", "--", "-- ", "--\n",
     "-- \r", "--\x01", "#", "#\n", "#\r", "-", "+", ".", " .", ". ", "1", "1.", ".1", "1e0", "1e", "e", "0x", "x", "b",
     "N", "_utf8mb4", "_binary", "_gbk", "縗", "$$", "@", ";", "?", "(", ")", "{", "!", "||", "&&", " 'a' ", " \"\\\" ",
-    " '\\' ", ",pin", " users.", " AS ",
+    " '\\' ", ",pin", " users.", " AS ", "--~", "--'1'", "--1", "--!",
 ];
 
 fn mangle(rng: &mut Rng) -> String {

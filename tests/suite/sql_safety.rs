@@ -24,7 +24,7 @@ fn only_one_select_that_reads_tables_alone_is_run() {
         "GRANT ALL ON app.* TO cache; SET GLOBAL log_bin_trust_function_creators = 1; \
          CREATE FUNCTION bump() RETURNS INT BEGIN UPDATE t SET v = v + 1; RETURN 1; END; \
          SET GLOBAL log_bin_trust_function_creators = 0; \
-         CREATE VIEW bumping AS SELECT bump() AS b; CREATE VIEW recent AS SELECT id FROM t WHERE NOW() > 0",
+         CREATE TABLE times (tm TIME); CREATE VIEW bumping AS SELECT bump() AS b; CREATE VIEW recent AS SELECT id FROM t WHERE NOW() > 0",
     );
     let mut refuses = |cause, statements: &[&str]| assert_refused(&mut rig.client, "NOQUERY", cause, statements);
     refuses("one SELECT", &["", "UPDATE t SET v = 9", "SELECT 1; UPDATE t SET v = 9", "DO bump()", "SHOW TABLES"]);
@@ -38,6 +38,7 @@ fn only_one_select_that_reads_tables_alone_is_run() {
     refuses("variable", &["SELECT @a", "SELECT @@datadir", "SELECT @a := 1"]);
     refuses("can change", &["SELECT SLEEP(9)", "SELECT BENCHMARK(9, 1)", "SELECT CURRENT_DATE", "SELECT FOUND_ROWS()"]);
     refuses("can change", &["SELECT v FROM t ORDER BY RAND()", "SELECT * FROM recent", "SELECT `sleep`(9)"]);
+    refuses("TIME column", &["SELECT CAST(tm AS DATETIME) FROM times", "SELECT 1 FROM times WHERE DATE(times.tm) > 0"]);
     refuses("system schema", &["SELECT * FROM mysql.user", "SELECT 1 FROM t, INFORMATION_SCHEMA.PROCESSLIST"]);
     refuses(
         "longer than",
@@ -75,6 +76,8 @@ fn a_table_that_is_not_served_is_refused_wherever_it_stands() {
         "SELECT * FROM other.t",
         "SELECT * FROM missing",
         "SELECT * FROM of_secrets",
+        "SELECT 1--'1' AS a, id FROM secrets",
+        "SELECT 1--~1 AS a, id FROM secrets",
         "SELECT v FROM t ORDER BY (SELECT MAX(id) FROM secrets)",
         "SELECT (WITH secrets AS (SELECT 1) SELECT 1) FROM secrets",
     ];
@@ -98,9 +101,21 @@ fn an_excluded_column_is_refused_in_any_clause() {
         "SELECT id FROM users JOIN pins USING (pin)",
         "SELECT id FROM users WHERE EXISTS (SELECT 1 FROM t WHERE v < pin)",
         "SELECT p FROM with_pins",
+        "SELECT 1--'1' AS a, pin FROM users",
+        "SELECT `SQL_NO_CACHE`.* FROM users SQL_NO_CACHE",
+        "SELECT i.* FROM users İ",
+        "SELECT EXISTS (SELECT * FROM users HAVING 1 INTERSECT SELECT 1, 'a', 7) AS e",
     ];
     assert_refused(&mut rig.client, "NOQUERY", "excludes", &statements);
     is_right_and_hits(&mut rig, "SELECT id, name, 'pin' FROM users");
+    is_right_and_hits(&mut rig, "SELECT p.pin FROM pins p, users u WHERE EXISTS (SELECT * FROM users WHERE id = u.id)");
+    // The parser has keywords that are only names to MySQL.
+    for alias in sqlparser::keywords::RESERVED_FOR_TABLE_ALIAS.iter().map(|keyword| format!("{keyword:?}")) {
+        for rest in ["", " JOIN t", ", t"] {
+            let statement = format!("SELECT `{alias}`.pin FROM users {alias}{rest}");
+            assert_refused(&mut rig.client, "NOQUERY", "", &[&statement]);
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::mysql::definitions::Index;
 use crate::mysql::types::ColumnInfo;
 use crate::schema::{Dependency, Filter, KeyType, Subject, TableName};
-use crate::select::Select;
+use crate::select::{Select, may_be_taken_for};
 
 pub struct Table {
     pub name: TableName,
@@ -82,17 +82,6 @@ pub fn used_columns<'a>(select: &Select, index: usize, table: &'a Table) -> Vec<
     };
     let uses_all = source.has_wildcard || is_mentioned("_rowid");
     table.columns.iter().filter(|column| uses_all || is_mentioned(&column.name.to_lowercase())).collect()
-}
-
-/// Whether a server may take these two names for one. Some ignore accents and trailing spaces, and each has its own
-/// idea of letter case. Both are in lower case.
-fn may_be_taken_for(one: &str, other: &str) -> bool {
-    // The lower case of a dotted capital I has a combining dot.
-    fn letters(name: &str) -> impl Iterator<Item = char> {
-        name.trim_end().chars().filter(|&letter| letter != '\u{307}')
-    }
-    letters(one).count() == letters(other).count()
-        && letters(one).zip(letters(other)).all(|(one, other)| one == other || !one.is_ascii() || !other.is_ascii())
 }
 
 /// The ordinals of the columns whose change can alter the result, named or not. `None` if any can. `is_limited`

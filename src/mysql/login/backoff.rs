@@ -73,11 +73,14 @@ impl Backoff {
     pub fn ask(&mut self, digest: u64, now: Tick) -> Verdict {
         let (is_held, patience, streak) = (self.is_holding(), self.patience(now), &mut self.streak);
         if let Some(last) = &streak.last {
-            let is_early = now < last.retry_at && digest == last.digest && !streak.is_hurried;
-            if is_early || (patience.is_some() && self.under_way > 0) {
+            let is_urgent = digest != last.digest || streak.is_hurried;
+            // The patient attempt may never be answered, so an urgent one goes beside it.
+            let has_no_place = patience.is_some() && self.under_way > usize::from(is_urgent);
+            if (now < last.retry_at && !is_urgent) || has_no_place {
                 return Verdict::Fail(last.error.clone());
             }
         }
+        let patience = patience.filter(|_| self.under_way == 0);
         if self.under_way >= if is_held || !self.has_answer { 1 } else { MOST_AT_ONCE } {
             return Verdict::Wait;
         }
@@ -101,7 +104,7 @@ impl Backoff {
 
     /// Lets the next attempt go out at once, unless that has been done too often.
     pub fn hurry(&mut self) {
-        if self.is_holding() && !self.streak.is_hurried {
+        if (self.is_holding() || self.last_failure() == Some(Failure::Silence)) && !self.streak.is_hurried {
             let is_harmless = self.last_failure() == Some(Failure::Refusal);
             let may_be_counted = !is_harmless || self.lacks_tls.is_some();
             self.streak.early_attempts = self.streak.early_attempts.saturating_add(may_be_counted.into());
@@ -220,6 +223,20 @@ mod tests {
         assert!(attempt(&mut backoff, 1, now).is_none());
         backoff.hurry();
         assert!(attempt(&mut backoff, 1, now).is_some());
+    }
+
+    #[test]
+    fn an_operator_or_a_correction_is_heard_beside_an_attempt_that_is_never_answered() {
+        for (digest, is_hurried) in [(0, true), (1, false)] {
+            let (mut backoff, now) = (working(), START.after(2 * NIGHT));
+            counted(&mut backoff, Failure::Silence, NIGHT, false);
+            assert!(attempt(&mut backoff, 0, now).unwrap().patience.is_some());
+            assert!(attempt(&mut backoff, 0, now).is_none());
+            if is_hurried {
+                backoff.hurry();
+            }
+            assert!(attempt(&mut backoff, digest, now).unwrap().patience.is_none());
+        }
     }
 
     #[test]

@@ -10,7 +10,7 @@ use crate::mysql::analysis::{self, Mode, Relation, Statement, Table};
 use crate::mysql::definitions::{self, Blueprint};
 use crate::mysql::foreign_keys::{self, Ancestry};
 use crate::mysql::{Session, ddl_digest, types};
-use crate::schema::{QueryDef, QueryKind, TableName, is_local_engine, key, sql};
+use crate::schema::{KeyType, QueryDef, QueryKind, TableName, is_local_engine, key, sql};
 use crate::select::{Select, first_volatile};
 
 const DEEPEST_VIEW: usize = 16;
@@ -108,6 +108,11 @@ impl<'a> Loader<'a> {
                 if excluded.iter().any(|name| name.to_lowercase() == column.name.to_lowercase()) {
                     let (column, table) = (shown(&column.name), &table.name);
                     return Err(refusal(format!("it reads column {column} of {table}, which the catalog excludes")));
+                }
+                if matches!(column.key_type(), Some(KeyType::Time { .. }))
+                    && select.dated.contains(&column.name.to_lowercase())
+                {
+                    self.volatile.get_or_insert(format!("the date of the TIME column {}", shown(&column.name)));
                 }
                 self.volatile = self.volatile.take().or_else(|| column.volatile(&table.columns));
             }

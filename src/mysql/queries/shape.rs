@@ -16,8 +16,10 @@ const MOST_PARTS: usize = 64;
 pub fn load(session: &mut Session, blueprint: &Blueprint, shape: &Shape) -> Result<QueryDef> {
     check_quoting(session, shape)?;
     despite_ddl(|| describe(session, blueprint, shape)).map_err(|error| {
-        let refused =
-            || Error { number: error.number, ..refusal(format!("the statement is not cached: {}", error.message)) };
+        let refused = || Error {
+            number: error.number,
+            ..refusal(format!("the statement is not cached: {:.500}", error.message))
+        };
         if error.is_outage() { error.clone() } else { refused() }
     })
 }

@@ -72,8 +72,11 @@ impl<'a> Collector<'a> {
 
     fn push(&self, builder: &mut Builder, row: &mysql::Row) -> Result<()> {
         let (Fetch { most_bytes, allowance, .. }, before) = (self.fetch, builder.size());
-        builder.push(|index| value(row, index));
-        if builder.size() > *most_bytes {
+        let fits = (0..row.len()).filter_map(|index| value(row, index)).map(<[u8]>::len).sum::<usize>() <= *most_bytes;
+        if fits {
+            builder.push(|index| value(row, index));
+        }
+        if !fits || builder.size() > *most_bytes {
             let problem = format!("the result is larger than mycache.max-result-bytes ({most_bytes}); add a LIMIT");
             return Err(Code::Err.because(problem));
         }
