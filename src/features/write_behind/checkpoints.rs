@@ -94,7 +94,10 @@ impl Checkpoints {
             let in_slot = in_slot.take_while(|entry| entry.lane.slot == lane.slot);
             let staying: HashSet<u64> = in_slot.map(|entry| row_hash(lane, entry)).collect();
             let own = self.0.entry(lane).or_default();
-            own.exceptions.retain(|row, applied| staying.contains(row) || *applied > end);
+            // `end` may be short of `own.applied`, and such a row may still have writes between the two.
+            for (_, applied) in own.exceptions.iter_mut().filter(|(row, _)| !staying.contains(row)) {
+                *applied = end.max(*applied);
+            }
             for row in staying {
                 own.exceptions.entry(row).or_insert(own.applied);
             }
