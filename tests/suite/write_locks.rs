@@ -250,7 +250,11 @@ fn status_names_a_row_that_stays_locked() {
 #[test]
 fn a_batch_shrinks_to_fit_the_binlog_cache_and_a_write_that_cannot_is_set_aside() {
     let options = ["--max-binlog-cache-size=65536", "--binlog-cache-size=4096"];
-    let mut rig = start("behind", 200, "ALTER TABLE t ADD s MEDIUMTEXT", &[], Some(&options));
+    // MySQL lets one event pass the limit, so the large write has a trigger that adds more.
+    let sql = "ALTER TABLE t ADD s MEDIUMTEXT; CREATE TABLE copies (s MEDIUMTEXT); \
+        CREATE TRIGGER copy AFTER UPDATE ON t FOR EACH ROW \
+        INSERT INTO copies SELECT NEW.s FROM (SELECT 1 UNION SELECT 2 UNION SELECT 3) n WHERE LENGTH(NEW.s) > 3000";
+    let mut rig = start("behind", 200, sql, &[], Some(&options));
     let line = |id| format!("UPDATE t {id} FIELDS 1 s {}", "x".repeat(if id == 100 { 200_000 } else { 3000 }));
     let lines: Vec<String> = (1..=200).map(line).chain(["INCRBY t 100 v 1".into()]).collect();
     queue_at_once(&mut rig, &lines.iter().map(String::as_str).collect::<Vec<_>>());
