@@ -325,3 +325,31 @@ fn a_full_queue_is_taken_in_between_other_commands() {
     assert_eq!(rig.db.value("SELECT SUM(v) FROM t").unwrap(), (1 + 5 * WRITES).to_string());
     assert!(!rig.client.exists("mycache:@queue"));
 }
+
+#[test]
+fn after_a_restart_a_child_still_follows_the_upsert_that_creates_its_parent() {
+    let tree = "CREATE TABLE tree (id INT PRIMARY KEY, v INT, name TEXT, FOREIGN KEY (v) REFERENCES tree (id))";
+    let mut rig = start("behind", 1, tree, &["tree"], None);
+    rig.client.run("CONFIG REWRITE");
+    rig.client.v("t 1");
+    let mut gate = hold(&mut rig, "SELECT * FROM mycache_checkpoints FOR UPDATE");
+    send(&mut rig, &["UPDATE tree 21 FIELDS 1 name root UPSERT", "INSERT tree FIELDS 2 id 22 v 21"]);
+    rig.redis.kill();
+    rig.db.kill_module_connections();
+    gate.run("COMMIT");
+    rig.redis.resume();
+    rig.client = rig.redis.connect();
+    rig.client.run("MYCACHE.DRAIN");
+    assert_eq!((rows(&mut rig, "tree").as_str(), rig.client.stat("dead_letters")), ("22=21", 0));
+}
+
+#[test]
+fn writes_that_take_turns_between_a_parent_and_its_child_do_not_pause_at_each_turn() {
+    let mut rig = start("behind", 400, CHILD, &["c"], None);
+    // With a pause at each turn these would take minutes, and the wait below would end first.
+    for id in 1..=400 {
+        send(&mut rig, &[&format!("DELETEROW t {id}"), &format!("INSERT c FIELDS 1 id {id}")]);
+    }
+    wait_until("all are applied", || rig.db.value("SELECT COUNT(*) FROM c").unwrap() == "400");
+    assert_eq!((rows(&mut rig, "t").as_str(), rig.client.stat("dead_letters")), ("", 0));
+}

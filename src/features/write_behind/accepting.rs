@@ -156,6 +156,6 @@ fn enqueue(
     } else {
         cx.cache.remove(cx.redis, request.table.id, key);
     }
-    behind.push(cx, Entry { creates: before.row.is_none(), ..entry }, Some(after.clone()));
+    behind.push(cx, Entry { creates: Some(before.row.is_none()), ..entry }, Some(after.clone()));
     Ok(after)
 }

@@ -85,6 +85,21 @@ impl Applier {
         self.quiet_until = Tick::default();
     }
 
+    /// A batch has applied writes that this table's may have had to follow.
+    pub fn hear_of_progress(&mut self, queue: &Queue, job: &ApplyBatch, now: Tick) {
+        if self.delays.is_empty() {
+            return;
+        }
+        let own_ties = queue.backlog(&self.table).and_then(Backlog::ties);
+        let is_related = job.table == self.table
+            || job.ties.descends_from(&self.table)
+            || own_ties.is_none_or(|ties| ties.descends_from(&job.table));
+        if is_related {
+            self.delays.hurry_followers(now);
+            self.hurry();
+        }
+    }
+
     /// `is_awaited` says that a call waits for the table's writes.
     pub fn start(&mut self, cx: &mut Context, queue: &Queue, is_awaited: bool) -> bool {
         if self.has_batch_out && (self.has_row_out || self.delays.is_empty()) {

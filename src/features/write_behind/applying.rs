@@ -262,7 +262,9 @@ fn apply_together(transaction: &mut Transaction, entries: &[&Entry], missing: &H
     let (mut inserts, mut updates) = (Vec::new(), IndexMap::<&Key, (&Write, Vec<Change>), RandomState>::default());
     for Entry { key, write, creates, number, .. } in entries {
         match (&write.action, write.new_row()) {
-            (Action::Update(changes, _), row) if row.is_none() || !(*creates || missing.contains(number)) => {
+            (Action::Update(changes, _), row)
+                if row.is_none() || !(*creates == Some(true) || missing.contains(number)) =>
+            {
                 if merge(&mut updates.entry(key).or_insert((write, Vec::new())).1, changes).is_none() {
                     return Ok(false);
                 }

@@ -23,6 +23,8 @@ struct Delay {
     tries: u32,
     /// How many of the last tries in a row met a lock.
     locks: u32,
+    /// Whether it was last put off for an earlier write.
+    follows_write: bool,
     /// Whether it would make a batch wait.
     stays_alone: bool,
     /// When it was last sent by itself.
@@ -84,8 +86,16 @@ impl Delays {
         let pause = (FIRST_PAUSE.as_micros() as u64) << (delay.tries / 2).min(MOST_DOUBLINGS);
         delay.due = Some(Tick::from_micros((now.micros() / pause + 1) * pause));
         delay.tries += 1;
+        delay.follows_write = obstacle == Obstacle::EarlierWrite;
         delay.locks = if obstacle == Obstacle::EarlierWrite { 0 } else { delay.locks + 1 };
         delay.stays_alone |= obstacle == Obstacle::CostlyLock;
+    }
+
+    /// Ends the pauses of the rows that were put off for an earlier write.
+    pub fn hurry_followers(&mut self, now: Tick) {
+        for delay in self.rows.values_mut().filter(|delay| delay.follows_write) {
+            delay.due = delay.due.map(|due| due.min(now));
+        }
     }
 
     pub fn end(&mut self, key: &Key) {

@@ -211,7 +211,11 @@ impl WriteBehind {
             let mut tables = self.tables.iter_mut().filter(|work| !work.refresher.is_running());
             let Some((job, setbacks)) = tables.find_map(|work| work.applier.take_committed(now)) else { return };
             drop(tables);
+            let before = self.queue.len();
             self.retire(cx, &job, &setbacks);
+            if self.queue.len() < before {
+                self.tables.iter_mut().for_each(|work| work.applier.hear_of_progress(&self.queue, &job, now));
+            }
             cx.calls.retry(self.tables.of(&job.table).waiting.drain(..).chain(self.drains.drain(..)));
             cx.scheduler.discard(job);
         }

@@ -35,8 +35,9 @@ pub struct Entry {
     pub write: Write,
     /// The database whose checkpoints say if it has been applied.
     pub database: Option<Arc<str>>,
-    /// Whether the row was missing when it was accepted. An upsert is then tried as an insert first.
-    pub creates: bool,
+    /// Whether the row was missing when it was accepted. An upsert is then tried as an insert first. The streams do not
+    /// say, so it is `None` for an entry that was found there.
+    pub creates: Option<bool>,
     pub bytes: usize,
     pub accepted: Tick,
 }
@@ -44,12 +45,12 @@ pub struct Entry {
 impl Entry {
     /// Whether it is expected to create its row.
     pub fn inserts(&self) -> bool {
-        self.creates || matches!(self.write.action, Action::Insert(_))
+        self.creates == Some(true) || matches!(self.write.action, Action::Insert(_))
     }
 
     /// Whether it is an update that no constraint relates to another row.
     pub fn is_plain(&self, ties: &Ties) -> bool {
-        !self.creates && ties.is_plain(&self.write)
+        !self.creates.unwrap_or(self.write.may_create()) && ties.is_plain(&self.write)
     }
 
     /// Whether the checkpoints in this database can tell if it has been applied.

@@ -183,7 +183,7 @@ impl Streams {
         self.last_id = id;
         let (key, write, database) = (key.clone(), write.clone(), Some(database.into()));
         let entry =
-            Entry { number: 0, lane, id, key, write, database, creates: false, bytes: json.len(), accepted: cx.now() };
+            Entry { number: 0, lane, id, key, write, database, creates: None, bytes: json.len(), accepted: cx.now() };
         self.ledger.add(&entry);
         Ok(entry)
     }
@@ -225,7 +225,7 @@ fn parse(cx: &Context, slot: u16, id: u64, fields: &[Vec<u8>]) -> Option<Entry> 
         write: serde_json::from_slice(write).ok()?,
         // An entry that names no database has its checkpoints in the URL's.
         database: value(b"checkpoints").and_then(|name| str::from_utf8(name).ok()).or(database(cx)).map(Arc::from),
-        creates: false,
+        creates: None,
         bytes: write.len(),
         accepted: cx.now(),
     })
