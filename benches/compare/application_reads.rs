@@ -16,6 +16,9 @@ const CALLS: Unit = Unit::PerSecond("calls");
 const SELECT: &str = "SELECT `accounts`.`id`, `accounts`.`name`, `accounts`.`email`, `accounts`.`balance`, \
     `accounts`.`created` FROM `accounts` WHERE (`accounts`.`is_active` IN (0, 1) AND `accounts`.`id` = ?) LIMIT 21";
 
+/// Adds the call for the id with this index.
+type Push<'a> = &'a mut dyn FnMut(&mut Wire, usize);
+
 pub fn run(stage: &mut Stage) {
     stage.rig.db.run(&format!(
         "CREATE TABLE accounts (PRIMARY KEY (id), UNIQUE (email)) SELECT * FROM users WHERE id <= {}; ANALYZE TABLE accounts",
@@ -92,14 +95,14 @@ fn sql_hits(stage: &mut Stage) {
     let ids: Vec<String> = (1..=HOT).map(|id| id.to_string()).collect();
     let with_literals: Vec<String> = ids.iter().map(|id| SELECT.replace('?', id)).collect();
     let (mut wire, mut rng, mut serial) = (stage.wire(), Rng::with_seed(8), 0);
-    let mut rate = |push: &mut dyn FnMut(&mut Wire, usize)| {
+    let mut rate = |push: Push| {
         let mut round = |_| {
             (0..32).for_each(|_| push(&mut wire, rng.usize(..ids.len())));
             assert_eq!(wire.exchange(32), 32 * 10);
         };
         32.0 * 3000.0 / seconds(|| (0..3000).for_each(&mut round))
     };
-    let ways: [(&str, &mut dyn FnMut(&mut Wire, usize)); 3] = [
+    let ways: [(&str, Push); 3] = [
         ("SQL hit, pipeline 32", &mut |wire, index| wire.push(&["MYCACHE.SQL", SELECT, &ids[index]])),
         ("SQL hit with literals, pipeline 32", &mut |wire, index| wire.push(&["MYCACHE.SQL", &with_literals[index]])),
         ("SQL hit with a new comment each time, pipeline 32", &mut |wire, index| {

@@ -79,7 +79,7 @@ pub fn run_reads<'a>(
     let (parts, gathering) = (Parts::default(), turn.cx.scheduler.bytes().gathering());
     let (db, is_cluster) = (turn.cx.settings.place.db, turn.cx.redis.is_cluster());
     // An ACL rule can name a command and its first argument, and nothing after that.
-    let mut admitted: HashMap<(&str, &[u8]), Result<Rc<dyn Access>>> = HashMap::default();
+    let mut admitted: HashMap<_, Result<Rc<dyn Access>>> = HashMap::default();
     let (mut arguments, mut has_misses) = (Vec::new(), false);
     let mut run_read = |turn: &mut Turn, ((command, handler), words): (&'static Registered, &'a [&'a [u8]])| {
         arguments.clear();

@@ -1,6 +1,6 @@
 //! How a query reads one table, as far as that is known before its parameters are.
 
-use super::{ChangeKinds, Comparand, Filter, Subject, TableName, Term};
+use super::{ChangeKinds, Comparand, Filter, TableName, Term, TestedColumn};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Dependency {
@@ -13,7 +13,7 @@ pub struct Dependency {
     /// Whether reading the rows that pass is likely to cost no more than the query does.
     pub may_be_looked_up: bool,
     /// The table's key, if that is one integer column.
-    pub row_key: Option<Subject>,
+    pub row_key: Option<TestedColumn>,
     /// Which rows matter, in words for STATUS.
     pub explanation: String,
 }
@@ -31,7 +31,7 @@ pub struct Page {
 #[derive(Clone, Debug, PartialEq)]
 pub struct PageOrder {
     /// That column, and then those that are joined to it. Each has the index of its dependency.
-    pub columns: Vec<(usize, Subject)>,
+    pub columns: Vec<(usize, TestedColumn)>,
     pub is_descending: bool,
     pub is_nullable: bool,
 }

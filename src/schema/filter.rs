@@ -37,7 +37,7 @@ pub enum Comparison {
 
 /// A column as a condition reads it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Subject {
+pub struct TestedColumn {
     pub name: String,
     pub facet: Facet,
     /// Set if it is compared under another collation than its own. The facet names that one.
@@ -48,12 +48,12 @@ pub struct Subject {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Term {
-    Compare(Subject, Comparison),
+    Compare(TestedColumn, Comparison),
     /// The column equals `column` in a row that matters of the dependency at index `parent`.
     Joined {
-        subject: Subject,
+        subject: TestedColumn,
         parent: usize,
-        column: Subject,
+        column: TestedColumn,
     },
     /// Any other condition on the columns with these ordinals. Only MySQL can evaluate it.
     Other {
@@ -145,7 +145,7 @@ impl Comparison {
     }
 }
 
-impl Subject {
+impl TestedColumn {
     /// Whether a comparison of this column holds for `other` too, in rows where the two are equal.
     pub fn compares_like(&self, other: &Self) -> bool {
         let (own, other) = (&self.facet, &other.facet);
@@ -161,7 +161,7 @@ impl Subject {
 }
 
 impl Term {
-    pub fn subject(&self) -> Option<&Subject> {
+    pub fn subject(&self) -> Option<&TestedColumn> {
         match self {
             Self::Compare(subject, _) | Self::Joined { subject, .. } => Some(subject),
             Self::Other { .. } => None,
@@ -288,7 +288,7 @@ impl Filter {
     }
 
     /// The values that the column can have, if equalities list them all.
-    pub fn listed_values(&self, column: &Subject) -> Option<Vec<Comparand>> {
+    pub fn listed_values(&self, column: &TestedColumn) -> Option<Vec<Comparand>> {
         let mut values = Vec::new();
         for terms in &self.alternatives {
             let listed = terms.iter().find_map(|term| match term {

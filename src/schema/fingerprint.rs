@@ -248,7 +248,7 @@ mod tests {
 
     use super::*;
     use crate::base::Problem;
-    use crate::schema::{Comparand, Comparison, Filter, JsonForm, OnChange, Reaction, Subject, WriteMode, key};
+    use crate::schema::{Comparand, Comparison, Filter, JsonForm, OnChange, Reaction, TestedColumn, WriteMode, key};
 
     type Edit<T> = (&'static str, fn(&mut T));
 
@@ -266,7 +266,7 @@ mod tests {
         Definition::Query(query.into()).fingerprint()
     }
 
-    fn comparison(query: &mut QueryDef) -> (&mut Subject, &mut Comparison) {
+    fn comparison(query: &mut QueryDef) -> (&mut TestedColumn, &mut Comparison) {
         let Term::Compare(subject, comparison) = &mut query.dependencies[0].filter.alternatives[0][0] else { panic!() };
         (subject, comparison)
     }

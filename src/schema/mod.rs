@@ -43,7 +43,7 @@ pub use definition::{Definition, Name, Origin};
 pub use dependency::{Dependency, Page, PageOrder};
 pub use engines::{engines_that_write_only_own_table, is_local_engine, is_transactional};
 pub use facet::{COUNTED_WEIGHTS, Casing, Facet, FacetId, Point, point_of_weights};
-pub use filter::{Comparand, Comparison, Filter, Subject, Term, cased};
+pub use filter::{Comparand, Comparison, Filter, Term, TestedColumn, cased};
 pub use find::{Find, FindPlan};
 pub use foreign_key::{ForeignKey, LinkedColumn, Reaction};
 pub use given::{Given, GivenKind};

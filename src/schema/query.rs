@@ -202,13 +202,13 @@ impl QueryDef {
 impl QueryDef {
     /// `SELECT * FROM <table> WHERE v = ?`, where `v` is the table's second column and is taken for an `INT`.
     pub fn sample(name: &str, table: &super::TableDef) -> Self {
-        use super::{Casing, Comparand, Comparison, Filter, Subject};
+        use super::{Casing, Comparand, Comparison, Filter, TestedColumn};
         let kind = KeyType::Integer { bytes: 4, unsigned: false };
         let mut template = Template::default();
         template.push(&format!("SELECT * FROM {} WHERE v =", table.name));
         template.push_parameter(0);
         let facet = Facet { ordinal: 1, kind: kind.clone(), collation: None, casing: Casing::AsStored };
-        let subject = Subject { name: "v".into(), facet, is_recollated: false, is_selective: true };
+        let subject = TestedColumn { name: "v".into(), facet, is_recollated: false, is_selective: true };
         let dependency = Dependency {
             table: table.name.clone(),
             used: None,

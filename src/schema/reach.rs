@@ -1,6 +1,6 @@
 //! Which changes to a table matter to a result, and which changes to a parent table bring those about by a cascade.
 
-use super::{Backing, Cause, ChangeKinds, Filter, ForeignKey, LinkedColumn, Reaction, Subject, TableName, Term};
+use super::{Backing, Cause, ChangeKinds, Filter, ForeignKey, LinkedColumn, Reaction, TableName, Term, TestedColumn};
 
 /// The changes that matter in one table, which MySQL may make by a cascade as well as by a statement.
 #[derive(Clone)]
@@ -109,14 +109,19 @@ impl<'a> Reach<'a> {
 }
 
 impl LinkedColumn {
-    pub fn subject(&self) -> Option<Subject> {
-        Some(Subject { name: self.name.clone(), facet: self.facet.clone()?, is_recollated: false, is_selective: true })
+    pub fn subject(&self) -> Option<TestedColumn> {
+        Some(TestedColumn {
+            name: self.name.clone(),
+            facet: self.facet.clone()?,
+            is_recollated: false,
+            is_selective: true,
+        })
     }
 }
 
 impl ForeignKey {
     /// Each of the child's columns with the parent's, unless some pair's values cannot be compared.
-    pub fn pairs(&self) -> Option<Vec<(Subject, Subject)>> {
+    pub fn pairs(&self) -> Option<Vec<(TestedColumn, TestedColumn)>> {
         let pairs = self.columns.iter().zip(&self.referenced).map(|(own, referenced)| {
             let (own, referenced) = (own.subject()?, referenced.subject()?);
             (own.compares_like(&referenced) && own.is_printed_exactly()).then_some((own, referenced))

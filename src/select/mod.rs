@@ -20,7 +20,7 @@ use sqlparser::parser::Parser;
 use sqlparser::tokenizer::{Token, Tokenizer, Whitespace};
 
 pub use self::conditions::{Formula, Membership, Operand, Piece};
-pub use self::functions::is_common_function;
+pub use self::functions::{is_aggregate, is_common_function};
 pub use self::outputs::{Limit, Order, Output};
 use self::words::Words;
 pub use self::words::{first_volatile, may_be_taken_for};

@@ -35,6 +35,16 @@ fn indexes_comments_and_counters_keep_rows_children_and_results_whose_order_is_f
 }
 
 #[test]
+fn a_new_index_ends_a_result_with_a_column_beside_an_aggregate() {
+    const SUMMED: &str = "SELECT COUNT(*) AS n, MAX(v) AS most FROM t WHERE v >= ?";
+    const LOOSE: &str = "SELECT COUNT(*) AS n, v FROM t WHERE v = ?";
+    let mut rig = Rig::new("");
+    use_catalog(&mut rig, &format!("[query.summed]\nsql = '{SUMMED}'\n[query.loose]\nsql = '{LOOSE}'"));
+    let reads = [Read::query("summed", SUMMED, 1), Read::query("loose", LOOSE, 1)];
+    assert_eq!(lost(&mut rig, &reads, "CREATE INDEX a ON t (v)"), "loose 1");
+}
+
+#[test]
 fn ddl_that_only_looks_harmless_drops_the_table() {
     let mut rig =
         Setup { sql: "INSERT INTO t VALUES (2, 1000), (3, 1000)", is_proxied: true, ..Setup::default() }.start();

@@ -7,6 +7,8 @@ use testbed::{Client, Rig, Row, Setup, text, wait_until};
 
 use crate::hosts::replica_of;
 
+type Values = Vec<Option<Vec<u8>>>;
+
 const BLOG: &str = "CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(20), code VARCHAR(9), uid BINARY(2), KEY (name)); \
     CREATE TABLE posts (id INT PRIMARY KEY, user_id INT, status VARCHAR(9), title TEXT, KEY (user_id)); \
     INSERT INTO users VALUES (1, 'Ada', '1', x'0001'), (2, 'Zoë', '2x', x'0002'), (3, 'it''s \\\\', '3', x'0003'); \
@@ -149,8 +151,7 @@ fn columns_gives_names_and_types_and_then_rows_so_names_may_repeat() {
             let json = text(&try_sql(&mut client, &[statement, "COLUMNS", "JSON"]).unwrap());
             assert_eq!(json, format!(r#"[{columns},[[1,1,"1.50",[1],"AP8=","2024-01-02 00:00:00",null]]]"#));
             let reply = try_sql(&mut client, &[statement, "COLUMNS"]).unwrap();
-            let (heading, rows): (Vec<(String, String)>, Vec<Vec<Option<Vec<u8>>>>) =
-                redis::from_redis_value(reply).unwrap();
+            let (heading, rows): (Vec<(String, String)>, Vec<Values>) = redis::from_redis_value(reply).unwrap();
             assert_eq!(serde_json::to_string(&heading).unwrap(), columns);
             assert_eq!(rows, [rig.db.row(statement).unwrap().into_iter().map(|(_, value)| value).collect::<Vec<_>>()]);
             for words in [&[statement][..], &[statement, "JSON"]] {

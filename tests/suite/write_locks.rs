@@ -51,7 +51,7 @@ fn run_application(mut db: Database, seed: u64, count: u64, is_over: &AtomicBool
     while !is_over.load(SeqCst) {
         let (first, second) = (rng.u64(1..=count / 2), rng.u64(count / 2 + 1..=count));
         // Connections that run together have seeds that give the same order.
-        let ids = if seed % 2 == 0 { [first, second] } else { [second, first] };
+        let ids = if seed.is_multiple_of(2) { [first, second] } else { [second, first] };
         let updates = ids.map(|id| format!("UPDATE t SET own = own + 1 WHERE id = {id}"));
         match ["BEGIN", &updates[0], &updates[1], "COMMIT"].iter().try_for_each(|sql| db.try_run(sql)) {
             Ok(()) => done += 1,

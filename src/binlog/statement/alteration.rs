@@ -3,8 +3,9 @@
 use super::filter;
 use super::tokens::{CLOSE, DOT, OPEN, Stream, Tokens, after, column, list, until};
 use crate::schema::sql::Quoting;
-use crate::schema::sql::Token::Symbol;
+use crate::schema::sql::Token::{self, Symbol};
 use crate::schema::{Definition, ForeignKey, QueryDef, TableDef, TableName, WriteMode};
+use crate::select::is_aggregate;
 
 /// Without one of these, an index decides at most the order of rows that ORDER BY leaves open. So do the server's
 /// statistics, which change at any time.
@@ -64,17 +65,33 @@ impl Alteration {
             };
             def.name == self.table && def.policy.write == WriteMode::Behind && !self.unique_indexes.iter().all(is_known)
         };
-        def.backing().table_digests.get(&self.table) == Some(&self.digest)
-            && !def.as_table().is_some_and(|def| gains_tie(def))
-            && !(self.drops_indexes && def.backing().foreign_keys.iter().any(may_lose_uniqueness))
-            && !(self.changes_indexes && def.as_query().is_some_and(|query| may_differ(query)))
+        let is_outdated = def.as_table().is_some_and(|def| gains_tie(def))
+            || (self.drops_indexes && def.backing().foreign_keys.iter().any(may_lose_uniqueness))
+            || (self.changes_indexes && def.as_query().is_some_and(|query| may_differ(query)));
+        def.backing().table_digests.get(&self.table) == Some(&self.digest) && !is_outdated
     }
 }
 
 /// Whether the index that the server picks may decide which rows or values a query gives, or whether it runs.
 fn may_choose_rows(sql: &str) -> bool {
     let tokens = Stream::new(sql.as_bytes(), Quoting::default(), "").rest();
-    sql.contains('\\') || tokens.is_none_or(|tokens| tokens.iter().any(|token| token.is_any(CHOOSING_WORDS)))
+    sql.contains('\\')
+        || tokens.is_none_or(|tokens| {
+            tokens.iter().any(|token| token.is_any(CHOOSING_WORDS)) || may_have_loose_column(&tokens)
+        })
+}
+
+/// Beside an aggregate without GROUP BY, a column has the value of whichever row is read first.
+fn may_have_loose_column(tokens: Tokens) -> bool {
+    let aggregates = |name: &Token| name.identifier().is_some_and(|name| is_aggregate(&name));
+    let selected = until(after(tokens, &["SELECT"]).unwrap_or_default(), &["FROM"]).0;
+    let is_one_aggregate = |item: &Tokens| {
+        let after_call = item.rsplit(|token| *token == CLOSE).next().unwrap_or_default();
+        matches!(item, [name, OPEN, ..] if aggregates(name))
+            && !after_call.iter().any(|token| matches!(token, Symbol(_)))
+    };
+    tokens.windows(2).any(|pair| aggregates(&pair[0]) && pair[1] == OPEN)
+        && !list(selected).iter().all(is_one_aggregate)
 }
 
 /// Whether a query's result is the same whichever index the server picks. That is known of a query of one table which

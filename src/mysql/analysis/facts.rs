@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::names::{Names, Place, Read};
-use crate::schema::{Casing, Comparand, Comparison, Facet, Filter, KeyType, Subject, Template, Term, TextType, sql};
+use crate::schema::{
+    Casing, Comparand, Comparison, Facet, Filter, KeyType, Template, Term, TestedColumn, TextType, sql,
+};
 use crate::select::{Block, Formula, Membership, Operand, Piece};
 
 /// The most alternatives that a table's filter may have. A fact that would add more is left out.
@@ -192,7 +194,7 @@ impl<'a> Finder<'a, '_> {
     }
 
     /// The column, if the binlog shows its values as the SQL sees them.
-    pub fn subject(&self, place: &Place) -> Option<Subject> {
+    pub fn subject(&self, place: &Place) -> Option<TestedColumn> {
         let column = place.column;
         let facet = Facet { casing: place.casing, ..column.facet()? };
         let is_text = matches!(facet.kind, KeyType::Text(TextType::Characters { .. }, _));
@@ -200,12 +202,8 @@ impl<'a> Finder<'a, '_> {
         let mut indexes = self.reads[place.read].table.indexes.iter();
         let is_selective = matches!(facet.kind, KeyType::Integer { bytes: 2.., .. })
             || indexes.any(|index| index.is_unique && index.columns == [column.name.as_str()]);
-        (column.generation.is_empty() && !is_padded && (is_text || place.casing == Casing::AsStored)).then(|| Subject {
-            name: column.name.clone(),
-            facet,
-            is_recollated: false,
-            is_selective,
-        })
+        (column.generation.is_empty() && !is_padded && (is_text || place.casing == Casing::AsStored))
+            .then(|| TestedColumn { name: column.name.clone(), facet, is_recollated: false, is_selective })
     }
 
     fn is_held_back(place: &Place, site: &Site) -> bool {

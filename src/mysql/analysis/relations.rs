@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::mysql::definitions::Index;
 use crate::mysql::types::ColumnInfo;
-use crate::schema::{Dependency, Filter, KeyType, Subject, TableName};
+use crate::schema::{Dependency, Filter, KeyType, TableName, TestedColumn};
 use crate::select::{Select, may_be_taken_for};
 
 pub struct Table {
@@ -31,11 +31,11 @@ pub struct Statement {
 }
 
 impl Table {
-    pub fn integer_key(&self) -> Option<Subject> {
+    pub fn integer_key(&self) -> Option<TestedColumn> {
         let [name] = &self.indexes.first().filter(|index| index.identifies_rows)?.columns[..] else { return None };
         let column = self.columns.iter().find(|column| column.name == *name && column.generation.is_empty())?;
         let facet = column.facet().filter(|facet| matches!(facet.kind, KeyType::Integer { .. }))?;
-        Some(Subject { name: name.clone(), facet, is_recollated: false, is_selective: true })
+        Some(TestedColumn { name: name.clone(), facet, is_recollated: false, is_selective: true })
     }
 
     pub fn as_a_whole(&self, used: Option<Vec<usize>>, why: &str) -> Dependency {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::schema::{
-    Comparand, Comparison, Filter, Given, GivenKind, KeyType, QueryDef, Subject, Term, cased, key, sql,
+    Comparand, Comparison, Filter, Given, GivenKind, KeyType, QueryDef, Term, TestedColumn, cased, key, sql,
 };
 
 pub struct Arguments<'a> {
@@ -91,7 +91,7 @@ impl<'a> Arguments<'a> {
                 kinds.extend(Some((subject.clone(), kind)).filter(|own| !kinds.contains(own)));
             }
         }
-        let is_converted = |subject: &Subject| {
+        let is_converted = |subject: &TestedColumn| {
             let (has, kind) = (|kind| kinds.iter().any(|own| own.0 == *subject && own.1 == kind), &subject.facet.kind);
             // Alternatives may come from a list of tuples, in which one number changes how the texts are compared.
             let is_mixed = has_alternatives && has(GivenKind::Text) && !matches!(kind, KeyType::Integer { .. });
@@ -141,7 +141,7 @@ impl<'a> Arguments<'a> {
     }
 
     /// The SQL for a value that `subject` is compared with.
-    pub(super) fn spell(&self, value: &Comparand, subject: &Subject) -> String {
+    pub(super) fn spell(&self, value: &Comparand, subject: &TestedColumn) -> String {
         match value {
             Comparand::Parameter(index) => self.literal(*index).into(),
             Comparand::Text(text) => sql::text(text),

@@ -9,7 +9,7 @@ use super::lookup::{Found, Lookups, MOST_ROWS, look_up};
 use super::{Arguments, RowSet};
 use crate::base::error::Result;
 use crate::mysql::Session;
-use crate::schema::{Comparand, Comparison, Filter, ForeignKey, Reach, Subject, Term};
+use crate::schema::{Comparand, Comparison, Filter, ForeignKey, Reach, Term, TestedColumn};
 
 /// After this many sets of parents, any further parent counts.
 const MOST_STEPS: usize = 300;
@@ -23,7 +23,7 @@ pub struct Ancestors<'a> {
 }
 
 /// The columns to read of the rows that pass, so as to know their parents.
-pub fn columns_to_read(reach: &Reach, filter: &Filter) -> Vec<Subject> {
+pub fn columns_to_read(reach: &Reach, filter: &Filter) -> Vec<TestedColumn> {
     let readable = reach.keys().iter().filter(|key| key.columns.iter().all(|column| column.is_readable));
     let columns = readable.filter_map(|key| Some(key.pairs()?.into_iter().map(|(own, _)| own).collect::<Vec<_>>()));
     columns.filter(|own| own.iter().any(|column| filter.listed_values(column).is_none())).flatten().collect()

@@ -12,7 +12,7 @@ use crate::base::HashMap;
 use crate::base::error::{Error, Result, unless_refused};
 use crate::mysql::application_mode::Script;
 use crate::mysql::{Record, Session};
-use crate::schema::{Comparand, Filter, Subject, TableName, sql};
+use crate::schema::{Comparand, Filter, TableName, TestedColumn, sql};
 
 /// What is joined to more rows than this counts as a whole.
 pub const MOST_ROWS: usize = 1000;
@@ -70,7 +70,7 @@ pub fn look_up(
     (session, lookups): (&mut Session, &mut Lookups),
     arguments: &Arguments,
     (table, filter): (&TableName, &Filter),
-    columns: &[Subject],
+    columns: &[TestedColumn],
     most: usize,
 ) -> Result<Option<Found>> {
     let ordinals = columns.iter().map(|column| column.facet.ordinal).collect();
@@ -90,14 +90,14 @@ pub fn look_up(
 
 impl Found {
     /// The different values that these columns have together. A row with a NULL is left out, since it joins nothing.
-    pub fn tuples(&self, columns: &[&Subject]) -> Option<BTreeSet<Vec<Vec<u8>>>> {
-        let place = |column: &&Subject| self.ordinals.iter().position(|&own| own == column.facet.ordinal);
+    pub fn tuples(&self, columns: &[&TestedColumn]) -> Option<BTreeSet<Vec<Vec<u8>>>> {
+        let place = |column: &&TestedColumn| self.ordinals.iter().position(|&own| own == column.facet.ordinal);
         let places: Vec<usize> = columns.iter().map(place).collect::<Option<_>>()?;
         let whole = self.records.iter().filter(|record| !places.iter().any(|&place| record.is_null(place)));
         Some(whole.map(|record| places.iter().map(|&place| record.bytes(place).to_vec()).collect()).collect())
     }
 
-    pub fn values(&self, column: &Subject) -> Option<Vec<Comparand>> {
+    pub fn values(&self, column: &TestedColumn) -> Option<Vec<Comparand>> {
         Some(self.tuples(&[column])?.into_iter().flatten().map(Comparand::Stored).collect())
     }
 }

@@ -18,7 +18,9 @@ pub use self::page::Ending;
 use self::page::FullPage;
 use super::{Points, Session};
 use crate::base::error::Result;
-use crate::schema::{ChangeKinds, Comparand, Comparison, Filter, Interest, QueryDef, Reach, Subject, TableTag, Term};
+use crate::schema::{
+    ChangeKinds, Comparand, Comparison, Filter, Interest, QueryDef, Reach, TableTag, Term, TestedColumn,
+};
 
 /// Lookups that lie deeper than this go out one by one.
 const MOST_SHARED_ROUNDS: usize = 8;
@@ -39,13 +41,13 @@ impl RowSet {
     }
 
     /// The values that `subject` can have where it equals these rows' `column`.
-    fn joined_values(&self, subject: &Subject, column: &Subject) -> Option<Vec<Comparand>> {
+    fn joined_values(&self, subject: &TestedColumn, column: &TestedColumn) -> Option<Vec<Comparand>> {
         self.found.as_ref().and_then(|found| found.values(column)).or_else(|| given(&self.filter, subject, column))
     }
 }
 
 /// The same without asking MySQL, if the filter lists the column's values.
-fn given(filter: &Filter, subject: &Subject, column: &Subject) -> Option<Vec<Comparand>> {
+fn given(filter: &Filter, subject: &TestedColumn, column: &TestedColumn) -> Option<Vec<Comparand>> {
     filter.listed_values(column).filter(|_| subject.compares_like(column) && !subject.is_recollated)
 }
 
@@ -63,7 +65,7 @@ fn with_values(filter: &Filter, parent: &RowSet) -> Option<Filter> {
 }
 
 /// The columns to read of a dependency's rows, for the sake of those that are joined to it.
-fn joined_columns(query: &QueryDef, index: usize, filter: &Filter) -> Vec<Subject> {
+fn joined_columns(query: &QueryDef, index: usize, filter: &Filter) -> Vec<TestedColumn> {
     let terms = query.dependencies.iter().flat_map(|own| own.filter.terms());
     let columns = terms.filter_map(|term| match term {
         Term::Joined { subject, parent, column } if *parent == index => {

@@ -6,7 +6,7 @@ use super::Arguments;
 use super::lookup::MOST_ROWS;
 use crate::base::error::Result;
 use crate::mysql::{Points, Session, Spelled};
-use crate::schema::{Comparand, Comparison, Filter, Page, Subject, Term};
+use crate::schema::{Comparand, Comparison, Filter, Page, Term, TestedColumn};
 
 /// MySQL sorts by the start of a long text, but compares all of it.
 const LONGEST_KEY: usize = 100;
@@ -61,7 +61,7 @@ impl<'a> FullPage<'a> {
     pub fn narrow(&self, dependency: usize, filter: Filter) -> Filter {
         let Some(order) = &self.page.order else { return filter };
         let Some(place) = order.columns.iter().position(|(own, _)| *own == dependency) else { return filter };
-        let key: &Subject = &order.columns[place].1;
+        let key: &TestedColumn = &order.columns[place].1;
         let only = |comparison| vec![Term::Compare(key.clone(), comparison)];
         let rejects_null = |term: &Term| term.ordinals() == [key.facet.ordinal] && !term.may_accept_null();
         // NULL sorts before every value, and joins nothing.

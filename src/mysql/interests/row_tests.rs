@@ -6,7 +6,8 @@ use super::{Arguments, RowSet};
 use crate::base::error::Result;
 use crate::mysql::{Points, Session, Spelled};
 use crate::schema::{
-    Accepted, Comparand, Comparison, Facet, FacetId, GivenKind, Interest, KeyType, Point, Subject, Term, Test, TextType,
+    Accepted, Comparand, Comparison, Facet, FacetId, GivenKind, Interest, KeyType, Point, Term, Test, TestedColumn,
+    TextType,
 };
 
 /// Integers up to this size are different doubles. MySQL may compare a column with a string as doubles.
@@ -22,7 +23,7 @@ enum Asked<'a> {
 
 /// A term whose values all have a known meaning.
 struct Readable<'a> {
-    subject: &'a Subject,
+    subject: &'a TestedColumn,
     comparison: &'a Comparison,
     tested: FacetId,
     /// The tested facet, as it applies to the values.
