@@ -199,6 +199,8 @@ fn across_kills_of_both_servers_every_acknowledged_write_is_applied_once() {
         clients.map(|client| client.join().unwrap())
     });
     eventually("the queue drains", || rig.client.try_run("MYCACHE.DRAIN").ok());
+    // The queue may have been empty, and then DRAIN does not show that.
+    eventually("the module has reconnected", || rig.client.try_run("MYCACHE.GET t 1 FRESH").ok());
     let tokens = rig.db.rows("SELECT v FROM log ORDER BY v");
     let tokens: Vec<i64> =
         tokens.iter().map(|row| str::from_utf8(row[0].1.as_ref().unwrap()).unwrap().parse().unwrap()).collect();
