@@ -38,7 +38,7 @@ fn indexes_comments_and_counters_keep_rows_children_and_results_whose_order_is_f
 fn a_new_index_ends_a_result_with_a_column_beside_an_aggregate() {
     const SUMMED: &str = "SELECT COUNT(*) AS n, MAX(v) AS most FROM t WHERE v >= ?";
     const LOOSE: &str = "SELECT COUNT(*) AS n, v FROM t WHERE v = ?";
-    let mut rig = Rig::new("");
+    let mut rig = Setup { mysqld: Some(&["--sql-mode="]), ..Setup::default() }.start();
     use_catalog(&mut rig, &format!("[query.summed]\nsql = '{SUMMED}'\n[query.loose]\nsql = '{LOOSE}'"));
     let reads = [Read::query("summed", SUMMED, 1), Read::query("loose", LOOSE, 1)];
     assert_eq!(lost(&mut rig, &reads, "CREATE INDEX a ON t (v)"), "loose 1");

@@ -54,6 +54,10 @@ fn mangle(rng: &mut Rng) -> String {
 
 /// The values of the rows, as SQL gives them.
 fn through_module(rig: &mut Rig, statement: &str) -> Option<Vec<String>> {
+    // A `?` outside quotes would take the option for its parameter.
+    if statement.contains('?') && try_sql(&mut rig.client, &[statement]).is_err_and(|error| error.contains("too few")) {
+        return None;
+    }
     let reply = try_sql(&mut rig.client, &[statement, "COLUMNS"]).ok()?.into_sequence().unwrap().pop()?;
     Some(reply.into_sequence().unwrap().iter().map(testbed::text).collect())
 }
