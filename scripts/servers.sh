@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# A throwaway MariaDB with the demo's database, and a Redis with the module. Needs use_scratch from lib.sh.
+# A throwaway MySQL or MariaDB, and a Redis with the module. Needs use_scratch from lib.sh.
 
 free_port() {
     local port
@@ -18,30 +18,38 @@ await() {
 sql() { mariadb --no-defaults --socket "$TMPDIR/mysql.sock" --user root "$@"; }
 redis() { redis-cli -h 127.0.0.1 -p "$redis_port" "$@"; }
 
-# Takes the path of the module, and any further options for MariaDB.
-start_servers() {
-    local server mysql_port
-    server=(--no-defaults --datadir="$TMPDIR/data" --user="$(id -un)" --innodb-log-file-size=16M)
-    mariadb-install-db "${server[@]}" --auth-root-authentication-method=normal --skip-test-db >"$TMPDIR/mysql.log" 2>&1
+# Takes the server program, and any further options for it. Sets mysql_port.
+start_mysql() {
+    local server=(--no-defaults --datadir="$TMPDIR/data" --user="$(id -un)")
+    if [[ $("$1" --version) == *MariaDB* ]]; then
+        server+=(--innodb-log-file-size=16M)
+        mariadb-install-db "${server[@]}" --auth-root-authentication-method=normal --skip-test-db >"$TMPDIR/mysql.log" 2>&1
+        server+=(--binlog-format=ROW)
+    else
+        server+=(--innodb-redo-log-capacity=32M --mysqlx=OFF)
+        "$1" "${server[@]}" --initialize-insecure >"$TMPDIR/mysql.log" 2>&1
+    fi
     mysql_port=$(free_port)
-    mariadbd "${server[@]}" --bind-address=127.0.0.1 --port="$mysql_port" --socket="$TMPDIR/mysql.sock" \
-        --skip-name-resolve --log-bin=binlog --binlog-format=ROW "${@:2}" >>"$TMPDIR/mysql.log" 2>&1 &
+    "$1" "${server[@]}" --bind-address=127.0.0.1 --port="$mysql_port" --socket="$TMPDIR/mysql.sock" \
+        --skip-name-resolve --log-bin=binlog "${@:2}" >>"$TMPDIR/mysql.log" 2>&1 &
     await sql -e 'DO 0'
     # Root has no password, so it may use only the socket in the private directory.
-    sql -e "DELETE FROM mysql.global_priv WHERE User = 'root' AND Host <> 'localhost'; FLUSH PRIVILEGES"
-    sql <examples/shop.sql
+    sql -N -e "SELECT CONCAT('DROP USER root@', QUOTE(Host), ';') FROM mysql.user WHERE User = 'root' AND Host <> 'localhost'" | sql
+}
 
+# Takes the server program, the path of the module, and further lines of redis.conf. Sets redis_port.
+start_redis() {
     redis_port=$(free_port)
-    cat >"$TMPDIR/redis.conf" <<CONFIG
-bind 127.0.0.1
-port $redis_port
-dir "$TMPDIR"
-save ""
-loadmodule "$1"
-mycache.url mysql://mycache:demo@127.0.0.1:$mysql_port/shop
-mycache.catalog "$PWD/examples/catalog.toml"
-CONFIG
-    # Debian's redis-tools holds the server under another name, and the program acts on the name it is run by.
-    (exec -a redis-server redis-check-rdb "$TMPDIR/redis.conf") >"$TMPDIR/redis.log" 2>&1 &
+    printf '%s\n' "bind 127.0.0.1" "port $redis_port" "dir \"$TMPDIR\"" 'save ""' "loadmodule \"$2\"" "${@:3}" >"$TMPDIR/redis.conf"
+    # Debian's redis-tools holds the server as redis-check-rdb, and the program acts on the name it is run by.
+    (exec -a redis-server "$1" "$TMPDIR/redis.conf") >"$TMPDIR/redis.log" 2>&1 &
     await redis -e PING
+}
+
+# Starts Debian's servers with the demo's database. Takes the path of the module, and any further options for MariaDB.
+start_servers() {
+    start_mysql mariadbd "${@:2}"
+    sql <examples/shop.sql
+    start_redis redis-check-rdb "$1" "mycache.url mysql://mycache:demo@127.0.0.1:$mysql_port/shop" \
+        "mycache.catalog \"$PWD/examples/catalog.toml\""
 }
