@@ -50,7 +50,13 @@ impl Entry {
 
     /// Whether it is an update that no constraint relates to another row.
     pub fn is_plain(&self, ties: &Ties) -> bool {
-        !self.creates.unwrap_or(self.write.may_create()) && ties.is_plain(&self.write)
+        let has_constraints = !ties.unique_keys.is_empty() || !ties.references.is_empty();
+        !self.creates.unwrap_or(has_constraints && self.write.may_create()) && ties.is_plain(&self.write)
+    }
+
+    /// Whether it may be the upsert that creates the parent of another table's row.
+    fn may_create_unnoticed(&self) -> bool {
+        self.creates.is_none() && self.write.may_create()
     }
 
     /// Whether the checkpoints in this database can tell if it has been applied.
@@ -197,7 +203,7 @@ impl Queue {
         if let Some(copy) = &copy {
             backlog.ties = Some(copy.def.ties.clone());
         }
-        if !backlog.ties.as_ref().is_some_and(|ties| entry.is_plain(ties)) {
+        if entry.may_create_unnoticed() || !backlog.ties.as_ref().is_some_and(|ties| entry.is_plain(ties)) {
             backlog.tied.insert(entry.number, entry.clone());
         }
         let row = self.rows[map_of(&entry.key)].entry(entry.key.clone()).or_default();
