@@ -16,8 +16,6 @@ use super::recent_changes::ReadStart;
 /// The most that the keys of one batch add up to, which keeps its SQL short.
 const MOST_KEY_BYTES: usize = 256 << 10;
 const MOST_RESULTS_AT_ONCE: usize = 32;
-/// MySQL compares each row that it finds with every value.
-const MOST_FOUND_AT_ONCE: usize = 64;
 /// A read that has been out for this long is taken to wait for a lock, or for a slow query.
 const HELD_UP: Duration = Duration::from_millis(100);
 const RESULTS_RELOADED_AT_ONCE: usize = 3;
@@ -132,7 +130,7 @@ impl Misses {
 
     pub fn of_query(query: &QueryDef) -> Self {
         let most = match query.find_plan() {
-            Some(_) => MOST_FOUND_AT_ONCE,
+            Some(_) => BatchSize::MOST_ROWS,
             None if query.may_share_round_trips() => MOST_RESULTS_AT_ONCE,
             None => 1,
         };

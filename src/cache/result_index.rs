@@ -21,6 +21,8 @@ pub struct ResultIndex {
     results: BTreeMap<Arc<[u8]>, Arc<StoredResult>>,
     /// The last result that was checked for still being in Redis.
     checked: Arc<[u8]>,
+    /// How many have been inserted since `keep_pace` last checked some.
+    unpaid: usize,
 }
 
 impl ResultIndex {
@@ -31,6 +33,7 @@ impl ResultIndex {
     pub fn insert(&mut self, key: &[u8], interests: &[Interest]) -> Arc<StoredResult> {
         let result = Arc::new(StoredResult { key: key.into(), interests: interests.into() });
         self.results.insert(result.key.clone(), result.clone());
+        self.unpaid += 1;
         result
     }
 
@@ -41,6 +44,15 @@ impl ResultIndex {
     /// False for a result that was dropped, and is only waiting to be freed.
     pub fn holds(&self, result: &Arc<StoredResult>) -> bool {
         self.results.get(&result.key).is_some_and(|own| Arc::ptr_eq(own, result))
+    }
+
+    /// Checks five results for every four new ones. That keeps the index in proportion to what Redis holds, however
+    /// fast results come and go.
+    pub fn keep_pace(&mut self, store: &mut dyn Store) {
+        if self.unpaid >= 16 {
+            self.unpaid = 0;
+            self.prune(store, 20);
+        }
     }
 
     /// Looks at the next `count` results, and forgets those that Redis has expired or evicted. Returns how many

@@ -175,8 +175,7 @@ impl Storer<'_> {
         if *self.table.coverage() == Coverage::Binlog && !row.interests.is_empty() {
             let result = self.table.index_mut().insert(key, &row.interests);
             self.interests.insert(self.table.id(), &result);
-            // Checking two for each new one keeps the index from outgrowing Redis, however fast results come and go.
-            self.table.index_mut().prune(store, 2);
+            self.table.index_mut().keep_pace(store);
         }
         true
     }

@@ -182,7 +182,11 @@ impl Store for Keyspace {
         let stamp = &stamp.encode()[..];
         // SAFETY: the function only reads the clock.
         let expiry = life.map(|life| unsafe { api!(RedisModule_Milliseconds()) } + life.as_millis() as i64);
-        (self.is_bulk && row.size() <= dump::LONGEST_STRING && restore(def, &name, row, stamp, expiry))
+        // A result has few and long fields, which Redis would only have to take out of the dump again.
+        (self.is_bulk
+            && def.as_table().is_some()
+            && row.size() <= dump::LONGEST_STRING
+            && restore(def, &name, row, stamp, expiry))
             || self.set_fields(def, &name, row, stamp, expiry)
     }
 

@@ -70,12 +70,12 @@ enum Step<'a> {
     /// The point is the answer on the topic, plus the offset.
     Ask {
         topic: Topic,
-        subject: TestedColumn<'a>,
+        subject: Subject<'a>,
         offset: Point,
     },
 }
 
-enum TestedColumn<'a> {
+enum Subject<'a> {
     Text(&'a str),
     Sql(&'a str),
     Hour(String),
@@ -153,7 +153,7 @@ impl Points {
         let (topic, subject, offset) = match (&facet.kind, facet.collation.as_deref(), value) {
             (KeyType::Timestamp { .. }, _, Spelled::Text(text) | Spelled::End(text)) => {
                 let Some((hour, offset)) = instants::split(text) else { return Step::Done(None) };
-                (Topic::Hour(digest("", &hour)), TestedColumn::Hour(hour), offset)
+                (Topic::Hour(digest("", &hour)), Subject::Hour(hour), offset)
             }
             (KeyType::Text(..), Some(collation), Spelled::Text(text)) => {
                 let Some(text) = facet.comparable_text(text) else { return Step::Done(None) };
@@ -161,10 +161,10 @@ impl Points {
                 if let Some(point) = weigher.and_then(|weigher| weigher.plain_point(text)) {
                     return Step::Done(Some(point));
                 }
-                (Topic::Text(digest(collation, text)), TestedColumn::Text(text), 0)
+                (Topic::Text(digest(collation, text)), Subject::Text(text), 0)
             }
             (KeyType::Text(..), Some(collation), Spelled::Sql(sql)) if sql.len() <= LONGEST_EXPRESSION => {
-                (Topic::Sql(digest(collation, sql)), TestedColumn::Sql(sql), 0)
+                (Topic::Sql(digest(collation, sql)), Subject::Sql(sql), 0)
             }
             _ => return Step::Done(None),
         };
@@ -174,13 +174,13 @@ impl Points {
         }
     }
 
-    fn ask(&self, session: &mut Session, open: &[(&Facet, &TestedColumn)]) -> Result<Vec<Option<Point>>> {
+    fn ask(&self, session: &mut Session, open: &[(&Facet, &Subject)]) -> Result<Vec<Option<Point>>> {
         let (mut questions, mut asked) = (Vec::new(), Vec::new());
         for (index, (facet, subject)) in open.iter().enumerate() {
             let (question, weigher) = match subject {
-                TestedColumn::Sql(sql) => (Some(sql.to_string()), None),
-                TestedColumn::Hour(hour) => (Some(instants::start_of(hour)), None),
-                TestedColumn::Text(text) => {
+                Subject::Sql(sql) => (Some(sql.to_string()), None),
+                Subject::Hour(hour) => (Some(instants::start_of(hour)), None),
+                Subject::Text(text) => {
                     let collation = facet.collation.as_deref().unwrap_or_default();
                     let weigher = self.weigher(session, collation, facet.casing)?;
                     (weigher.question(text), Some(weigher))
@@ -194,11 +194,11 @@ impl Points {
         let (mut points, mut texts) = (vec![None; open.len()], Vec::new());
         for ((index, weigher), answer) in asked.into_iter().zip(evaluate(session, &questions)?) {
             match (open[index].1, weigher, answer) {
-                (TestedColumn::Text(text), Some(weigher), Some(answer)) => {
+                (Subject::Text(text), Some(weigher), Some(answer)) => {
                     points[index] = weigher.point(text, &weigher.weights(answer));
                 }
-                (TestedColumn::Hour(_), _, Some(start)) => points[index] = String::from_utf8_lossy(&start).parse().ok(),
-                (TestedColumn::Sql(_), _, Some(text)) => texts.push((index, text)),
+                (Subject::Hour(_), _, Some(start)) => points[index] = String::from_utf8_lossy(&start).parse().ok(),
+                (Subject::Sql(_), _, Some(text)) => texts.push((index, text)),
                 _ => {}
             }
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Key, TableName, key};
+use super::{Facet, Key, TableName, key};
 
 /// What a client asks for, apart from the values.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -22,6 +22,9 @@ pub struct FindPlan {
     pub order: String,
     /// Whether no two rows have the same values.
     pub is_unique: bool,
+    /// For each column that is matched, its place among the selected ones and how its values compare. `None` if a row
+    /// does not show which value it has, as with a FLOAT, which is printed rounded.
+    pub facets: Option<Vec<(usize, Facet)>>,
 }
 
 impl FindPlan {

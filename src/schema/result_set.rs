@@ -48,7 +48,11 @@ pub struct Builder<'a> {
 
 impl<'a> Builder<'a> {
     pub fn new(heading: &'a Heading) -> Self {
-        Self { heading, json: vec![b'['], packed: heading.packed.clone() }
+        // Most results have a row or two, and should not have to grow for them.
+        let [mut json, mut packed] = [(); 2].map(|()| Vec::with_capacity(4 * heading.packed.len()));
+        json.push(b'[');
+        packed.extend_from_slice(&heading.packed);
+        Self { heading, json, packed }
     }
 
     pub fn push<'v>(&mut self, value: impl Fn(usize) -> Option<&'v [u8]>) {

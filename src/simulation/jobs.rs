@@ -235,7 +235,7 @@ impl Statement<'_> {
             })),
             Name::Find(find) => {
                 let (selected, index, order) = Default::default();
-                let plan = FindPlan { find: find.clone(), selected, index, order, is_unique: false };
+                let plan = FindPlan { find: find.clone(), selected, index, order, is_unique: false, facets: None };
                 Definition::Query(Arc::new(QueryDef {
                     kind: QueryKind::Find(plan.into()),
                     stem: key::find_stem("mycache", &def.label, ["v"].into_iter()),

@@ -15,8 +15,10 @@ use crate::services::{Context, Feature, Fields};
 const IN_INFO: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
 /// A script can go through this many lines without holding Redis up.
 const BUSIEST: usize = 100;
+/// More lines would hold Redis up.
+const MOST_LINES: usize = 500;
 
-/// The overview's values, with a line of numbers for each table and query.
+/// The overview's values, with a line of numbers for each of the most-read tables and queries.
 pub fn info(cx: &Context, features: &[&dyn Feature], info: &mut dyn Info) {
     if info.begin_section("node") {
         for (name, value) in flatten(super::overview(cx, features, None)) {
@@ -33,22 +35,21 @@ pub fn info(cx: &Context, features: &[&dyn Feature], info: &mut dyn Info) {
     }
 }
 
-/// Shapes come and go, so they have no lines. The busiest are sorted by name, and the others keep the order in which they are quickest to go through.
+/// Shapes come and go, so they have no lines. Each section is sorted by name.
 fn busiest_first<'a>(cx: &'a Context) -> Vec<&'a Table> {
-    let mut tables: Vec<&Table> =
-        cx.cache.tables().map(|(_, table)| table).filter(|table| table.def().shape().is_none()).collect();
-    let reads = |table: &&Table| Reverse(table.stats().get(Count::Hits) + table.stats().get(Count::Misses));
-    let mut ranked: Vec<_> = tables.iter().map(reads).zip(0..).collect();
-    if ranked.len() > BUSIEST {
-        let busiest = ranked.select_nth_unstable(BUSIEST).0;
-        busiest.sort_unstable_by_key(|(_, index)| *index);
-        busiest.iter().enumerate().for_each(|(place, &(_, index))| tables.swap(place, index));
+    let reads = |table: &Table| Reverse(table.stats().get(Count::Hits) + table.stats().get(Count::Misses));
+    let mut ranked: Vec<_> = cx.cache.tables().map(|(id, table)| ((reads(table), id.0), table)).collect();
+    ranked.sort_unstable_by_key(|(rank, _)| *rank);
+    let listed = ranked.into_iter().map(|(_, table)| table).filter(|table| table.def().shape().is_none());
+    let mut tables: Vec<&Table> = listed.take(MOST_LINES).collect();
+    let count = tables.len().min(BUSIEST);
+    let (busiest, others) = tables.split_at_mut(count);
+    for section in [busiest, others] {
+        section.sort_by_cached_key(|table| table.def().name());
     }
-    tables[..ranked.len().min(BUSIEST)].sort_by_cached_key(|table| table.def().name());
     tables
 }
 
-/// There may be ten thousand, so it allocates nothing for each.
 fn add_lines(tables: &[&Table], now: Tick, info: &mut dyn Info) {
     let (mut name, mut line) = (String::new(), String::new());
     for table in tables {

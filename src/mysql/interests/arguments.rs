@@ -74,6 +74,10 @@ impl<'a> Arguments<'a> {
         if self.query.shape().is_some() { template.render_exactly(literal) } else { template.render(literal) }
     }
 
+    pub fn value(&self, parameter: usize) -> &[u8] {
+        &self.values[parameter].bytes
+    }
+
     pub fn literal(&self, parameter: usize) -> &str {
         &self.values[parameter].literal
     }
@@ -121,7 +125,7 @@ impl<'a> Arguments<'a> {
     /// The value, before any function is applied to it.
     pub(super) fn bytes<'b>(&'b self, value: &'b Comparand) -> &'b [u8] {
         match value {
-            Comparand::Parameter(index) => &self.values[*index].bytes,
+            Comparand::Parameter(index) => self.value(*index),
             Comparand::Text(text) | Comparand::Number(text) => text.as_bytes(),
             Comparand::Stored(bytes) => bytes,
             Comparand::Cased(_, inner) => self.bytes(inner),

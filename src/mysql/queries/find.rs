@@ -2,10 +2,10 @@
 
 use super::loader::Loader;
 use crate::base::error::{Code, Error, Result, shown};
-use crate::mysql::Session;
 use crate::mysql::ddl_race::despite_ddl;
 use crate::mysql::definitions::{self, Blueprint, Index};
-use crate::schema::{Find, FindPlan, JsonForm, QueryDef, QueryKind, TableDef, key, sql};
+use crate::mysql::{Session, types};
+use crate::schema::{Find, FindPlan, JsonForm, KeyType, QueryDef, QueryKind, TableDef, key, sql};
 use crate::select::Select;
 
 pub fn load(session: &mut Session, blueprint: &Blueprint, find: &Find) -> Result<QueryDef> {
@@ -15,7 +15,13 @@ pub fn load(session: &mut Session, blueprint: &Blueprint, find: &Find) -> Result
 fn describe(session: &mut Session, blueprint: &Blueprint, find: &Find) -> Result<QueryDef> {
     let table = definitions::load_table(session, blueprint, &find.table)?;
     let matched: Vec<usize> = find.columns.iter().map(|name| table.column(name.as_bytes())).collect::<Result<_>>()?;
-    let plan = plan(&table, find, &definitions::indexes(session, &table.name)?)?;
+    let described = types::columns(session, &table.name)?;
+    let facet_of = |&column: &usize| {
+        let facet = described.iter().find(|own| own.name == table.columns[column].name)?.facet()?;
+        (!matches!(facet.kind, KeyType::Float | KeyType::Timestamp { .. })).then_some((column, facet))
+    };
+    let facets = matched.iter().map(facet_of).collect();
+    let plan = FindPlan { facets, ..plan(&table, find, &definitions::indexes(session, &table.name)?)? };
     let conditions: Vec<String> = find.columns.iter().map(|name| format!("{} = ?", sql::identifier(name))).collect();
     let text = format!("SELECT {} FROM {} WHERE {}", plan.selected, sql::table(&table.name), conditions.join(" AND "));
     let query = QueryDef {
@@ -48,13 +54,13 @@ fn plan(table: &TableDef, find: &Find, indexes: &[Index]) -> Result<FindPlan> {
         indexes.iter().filter(is_led).min_by_key(|index| (index.columns.len(), !index.is_unique, index.prefixed.len()));
     let index = index.ok_or_else(|| no_index(table, find))?;
     let quoted = |names: &mut dyn Iterator<Item = &str>| names.map(sql::identifier).collect::<Vec<_>>().join(", ");
-    let order = index.columns[..count].iter().map(String::as_str).chain(table.key_names());
+    let mut order = index.columns[..count].iter().map(String::as_str).chain(table.key_names());
     Ok(FindPlan {
         find: find.clone(),
         selected: quoted(&mut table.columns.iter().map(|column| column.name.as_str())),
         index: index.name.clone(),
-        // With the table's alias, a name cannot be taken for that of the marks.
-        order: order.map(|name| format!("own.{}", sql::identifier(name))).collect::<Vec<_>>().join(", "),
+        order: quoted(&mut order),
+        facets: None,
         is_unique: index.is_unique && index.columns.len() == count,
     })
 }

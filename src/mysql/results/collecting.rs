@@ -27,6 +27,26 @@ fn value(row: &mysql::Row, index: usize) -> Option<&[u8]> {
     if let Some(Value::Bytes(bytes)) = row.as_ref(index) { Some(bytes) } else { None }
 }
 
+fn length(row: &mysql::Row) -> usize {
+    (0..row.len()).filter_map(|index| value(row, index)).map(<[u8]>::len).sum()
+}
+
+/// The rows of several keys, as they came.
+pub struct Rows {
+    heading: Heading,
+    rows: Vec<mysql::Row>,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn value(&self, row: usize, column: usize) -> Option<&[u8]> {
+        value(&self.rows[row], column)
+    }
+}
+
 impl<'a> Collector<'a> {
     pub fn new(fetch: &'a Fetch<'a>, keys: usize) -> Self {
         Self { fetch, is_alone: keys == 1 }
@@ -49,30 +69,37 @@ impl<'a> Collector<'a> {
         Ok(Collected { row: builder.finish(), ending })
     }
 
-    /// For a SELECT of `count` keys, whose last column has a 0 or 1 for each. Fails if it has `most_rows` rows.
-    pub fn marked(&self, rows: ResultSet<Text>, count: usize, most_rows: usize) -> Result<Vec<Collected>> {
-        let heading = self.heading(&rows, true);
-        let mut builders: Vec<Builder> = (0..count).map(|_| Builder::new(&heading)).collect();
+    /// For a SELECT of several keys. Fails if it has `most_rows` rows.
+    pub fn unsorted(&self, result: ResultSet<Text>, most_rows: usize) -> Result<Rows> {
+        let (heading, mut rows) = (self.heading(&result, false), Vec::new());
         receiving(|| {
-            for (number, row) in (1..).zip(rows) {
+            for row in result {
                 let row = row?;
-                let marks = value(&row, heading.len()).unwrap_or_default();
-                for (builder, _) in builders.iter_mut().zip(marks).filter(|(_, mark)| **mark == b'1') {
-                    self.push(builder, &row)?;
-                }
-                if number == most_rows {
+                if rows.len() + 1 == most_rows {
                     self.fetch.allowance.cut_short(0);
+                }
+                if !self.fetch.allowance.admit_row(length(&row)) {
                     return Err(Error::unread());
                 }
+                rows.push(row);
             }
             Ok(())
         })?;
+        Ok(Rows { heading, rows })
+    }
+
+    /// Makes `count` results of those rows. `owners` has the index of each row's.
+    pub fn sort(&self, rows: &Rows, owners: &[usize], count: usize) -> Result<Vec<Collected>> {
+        let mut builders: Vec<Builder> = (0..count).map(|_| Builder::new(&rows.heading)).collect();
+        for (row, &owner) in rows.rows.iter().zip(owners) {
+            self.push(&mut builders[owner], row)?;
+        }
         Ok(builders.into_iter().map(|builder| Collected { row: builder.finish(), ending: Ending::default() }).collect())
     }
 
     fn push(&self, builder: &mut Builder, row: &mysql::Row) -> Result<()> {
         let (Fetch { most_bytes, allowance, .. }, before) = (self.fetch, builder.size());
-        let fits = (0..row.len()).filter_map(|index| value(row, index)).map(<[u8]>::len).sum::<usize>() <= *most_bytes;
+        let fits = length(row) <= *most_bytes;
         if fits {
             builder.push(|index| value(row, index));
         }

@@ -1,11 +1,16 @@
-//! The SELECTs of a FIND. Values without a limit share one, in which MySQL marks the values that each row has.
+//! The SELECTs of a FIND. Values without a limit share one.
+//!
+//! Equal values have the same point. So if no two of the shared values have the same, a row's point tells which one found it.
 
-use super::collecting::{Collected, Collector};
+use indexmap::IndexMap;
+
+use super::collecting::{Collected, Collector, Rows};
+use crate::base::Hasher;
 use crate::base::error::{Code, Error, Result};
 use crate::mysql::application_mode::Script;
 use crate::mysql::interests::Arguments;
-use crate::mysql::{Session, rows};
-use crate::schema::{FindPlan, Key, sql};
+use crate::mysql::{Points, Session, Spelled, rows};
+use crate::schema::{Facet, FindPlan, Key, Point, sql};
 
 /// Values that have this many rows together are read one by one.
 const MOST_SHARED_ROWS: usize = 5000;
@@ -15,68 +20,123 @@ pub fn shows_ddl(error: &Error) -> bool {
     error.is_missing_or_denied() || error.number == Some(NO_SUCH_INDEX)
 }
 
-/// Gives `None` for a key that was left unread.
-pub fn select(
-    session: &mut Session,
-    plan: &FindPlan,
-    keys: &[Key],
-    arguments: &[Arguments],
-    collector: &Collector,
-) -> Result<Vec<Option<Collected>>> {
-    let limits: Vec<Option<u64>> = keys.iter().map(|key| plan.limit_in(key)).collect();
-    let (shared, limited): (Vec<usize>, Vec<usize>) = (0..keys.len()).partition(|&index| limits[index].is_none());
-    let groups: Vec<&[usize]> =
-        [&shared[..]].into_iter().chain(limited.chunks(1)).filter(|own| !own.is_empty()).collect();
-    let statement = |group: &&[usize]| match **group {
-        [index] => statement(plan, "", &equals(plan, &arguments[index]), limits[index]),
-        _ => shared_statement(plan, &group.iter().map(|&index| &arguments[index]).collect::<Vec<_>>()),
-    };
-    let selects: Vec<String> = groups.iter().map(statement).collect();
-    let outcome =
-        session.select_each(Script { selects: &selects, as_application: false, time_limit: None }, |group, rows| {
-            match groups[group].len() {
-                1 => Ok(vec![collector.one(rows)?]),
-                count => collector.marked(rows, count, MOST_SHARED_ROWS),
+pub struct Finding<'a> {
+    pub plan: &'a FindPlan,
+    pub points: &'a Points,
+    pub collector: &'a Collector<'a>,
+    pub keys: &'a [Key],
+    /// One for each key.
+    pub arguments: &'a [Arguments<'a>],
+}
+
+/// The indexes of the keys that share a SELECT, by their points.
+type Shared = IndexMap<Vec<Point>, usize, Hasher>;
+
+impl Finding<'_> {
+    /// Gives `None` for a key that was left unread.
+    pub fn select(&self, session: &mut Session) -> Result<Vec<Option<Collected>>> {
+        let mut collected: Vec<Option<Collected>> = self.keys.iter().map(|_| None).collect();
+        match self.fill(session, &mut collected) {
+            Err(error) if self.keys.len() > 1 && (error.is_unread() || !error.is_outage()) => Ok(collected),
+            Err(error) if rows::is_about_a_value(&error) => {
+                Err(Code::BadId.because(format!("the value does not fit its column: {}", error.message)))
             }
-        });
-    let results = match outcome {
-        Err(error) if keys.len() > 1 && (error.is_unread() || !error.is_outage()) => Vec::new(),
-        Err(error) if rows::is_about_a_value(&error) => {
-            return Err(Code::BadId.because(format!("the value does not fit its column: {}", error.message)));
+            outcome => outcome.map(|()| collected),
         }
-        outcome => outcome?,
-    };
-    let mut collected: Vec<Option<Collected>> = keys.iter().map(|_| None).collect();
-    for (&index, own) in groups.iter().copied().flatten().zip(results.into_iter().flatten()) {
-        collected[index] = Some(own);
     }
-    Ok(collected)
-}
 
-fn shared_statement(plan: &FindPlan, group: &[&Arguments]) -> String {
-    let conditions: Vec<String> = group.iter().map(|arguments| equals(plan, arguments)).collect();
-    let any = match &plan.find.columns[..] {
-        [column] => {
-            let values: Vec<&str> = group.iter().map(|arguments| arguments.literal(0)).collect();
-            format!("{} IN ({})", sql::identifier(column), values.join(","))
+    fn fill(&self, session: &mut Session, collected: &mut [Option<Collected>]) -> Result<()> {
+        let shared = self.pick_shared(session)?;
+        let alone: Vec<usize> = (0..self.keys.len()).filter(|index| !shared.values().any(|own| own == index)).collect();
+        let own_statement = |&index: &usize| self.statement(&self.equals(index), self.plan.limit_in(&self.keys[index]));
+        let mut selects: Vec<String> = alone.iter().map(own_statement).collect();
+        selects.extend((!shared.is_empty()).then(|| self.shared_statement(&shared)));
+        let mut shared_rows = None;
+        session.select_each(
+            Script { selects: &selects, as_application: false, time_limit: None },
+            |number, rows| {
+                match alone.get(number) {
+                    Some(&index) => collected[index] = Some(self.collector.one(rows)?),
+                    None => shared_rows = Some(self.collector.unsorted(rows, MOST_SHARED_ROWS)?),
+                }
+                Ok(())
+            },
+        )?;
+        let Some(rows) = shared_rows else { return Ok(()) };
+        let owners = self.owners(session, &shared, &rows)?;
+        for (&index, own) in shared.values().zip(self.collector.sort(&rows, &owners, shared.len())?) {
+            collected[index] = Some(own);
         }
-        _ => conditions.join(" OR "),
-    };
-    statement(plan, &format!(", CONCAT({}) AS marks", conditions.join(",")), &any, Some(MOST_SHARED_ROWS as u64))
-}
+        Ok(())
+    }
 
-fn equals(plan: &FindPlan, arguments: &Arguments) -> String {
-    let columns = plan.find.columns.iter().enumerate();
-    let each: Vec<String> =
-        columns.map(|(index, name)| format!("{}={}", sql::identifier(name), arguments.literal(index))).collect();
-    format!("({})", each.join(" AND "))
-}
+    fn facets(&self) -> &[(usize, Facet)] {
+        self.plan.facets.as_deref().unwrap_or_default()
+    }
 
-/// Left to itself, MySQL may scan the table in the order of its key.
-fn statement(plan: &FindPlan, extra: &str, condition: &str, limit: Option<u64>) -> String {
-    let FindPlan { find, selected, index, order, is_unique } = plan;
-    let (table, index) = (sql::table(&find.table), sql::identifier(index));
-    let order = if *is_unique { String::new() } else { format!(" ORDER BY {order}") };
-    let limit = limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default();
-    format!("SELECT {selected}{extra} FROM {table} own FORCE INDEX ({index}) WHERE {condition}{order}{limit}")
+    fn pick_shared(&self, session: &mut Session) -> Result<Shared> {
+        let unlimited: Vec<usize> =
+            (0..self.keys.len()).filter(|&index| self.plan.limit_in(&self.keys[index]).is_none()).collect();
+        let mut shared = Shared::default();
+        if unlimited.len() < 2 || self.facets().is_empty() {
+            return Ok(shared);
+        }
+        let value = |index: usize, column: usize| self.arguments[unlimited[index]].value(column);
+        for (points, &index) in self.points_of(session, unlimited.len(), value)?.into_iter().zip(&unlimited) {
+            if let Some(points) = points {
+                shared.entry(points).or_insert(index);
+            }
+        }
+        Ok(shared)
+    }
+
+    /// For each row, the place in `shared` of the values that found it.
+    fn owners(&self, session: &mut Session, shared: &Shared, rows: &Rows) -> Result<Vec<usize>> {
+        let value = |row: usize, column: usize| rows.value(row, self.facets()[column].0).unwrap_or_default();
+        let owners =
+            self.points_of(session, rows.len(), value)?.into_iter().map(|points| shared.get_index_of(&points?));
+        owners.collect::<Option<_>>().ok_or_else(Error::unread)
+    }
+
+    /// The points of `count` lists that have a value for each matched column.
+    fn points_of<'v>(
+        &self,
+        session: &mut Session,
+        count: usize,
+        value: impl Fn(usize, usize) -> &'v [u8],
+    ) -> Result<Vec<Option<Vec<Point>>>> {
+        let (facets, value) = (self.facets(), &value);
+        let of_list = |list| {
+            facets.iter().enumerate().map(move |(column, (_, facet))| (facet, Spelled::Text(value(list, column))))
+        };
+        let points = self.points.find(session, &(0..count).flat_map(of_list).collect::<Vec<_>>())?;
+        Ok(points.chunks(facets.len()).map(|own| own.iter().copied().collect()).collect())
+    }
+
+    fn shared_statement(&self, shared: &Shared) -> String {
+        let any = match &self.plan.find.columns[..] {
+            [column] => {
+                let values: Vec<&str> = shared.values().map(|&index| self.arguments[index].literal(0)).collect();
+                format!("{} IN ({})", sql::identifier(column), values.join(","))
+            }
+            _ => shared.values().map(|&index| self.equals(index)).collect::<Vec<_>>().join(" OR "),
+        };
+        self.statement(&any, Some(MOST_SHARED_ROWS as u64))
+    }
+
+    fn equals(&self, index: usize) -> String {
+        let equality = |(column, name): (usize, &String)| {
+            format!("{}={}", sql::identifier(name), self.arguments[index].literal(column))
+        };
+        format!("({})", self.plan.find.columns.iter().enumerate().map(equality).collect::<Vec<_>>().join(" AND "))
+    }
+
+    /// Left to itself, MySQL may scan the table in the order of its key.
+    fn statement(&self, condition: &str, limit: Option<u64>) -> String {
+        let FindPlan { find, selected, index, order, is_unique, .. } = self.plan;
+        let (table, index) = (sql::table(&find.table), sql::identifier(index));
+        let order = if *is_unique { String::new() } else { format!(" ORDER BY {order}") };
+        let limit = limit.map(|limit| format!(" LIMIT {limit}")).unwrap_or_default();
+        format!("SELECT {selected} FROM {table} FORCE INDEX ({index}) WHERE {condition}{order}{limit}")
+    }
 }

@@ -7,6 +7,7 @@ mod collecting;
 mod finding;
 
 use self::collecting::{Collected, Collector};
+use self::finding::Finding;
 use super::application_mode::Script;
 use super::interests::{self, Arguments};
 use super::rows::Found;
@@ -32,10 +33,14 @@ impl Fetch<'_> {
         let arguments: Vec<Arguments> = keys.iter().map(|key| Arguments::new(self.query, key)).collect();
         let collector = Collector::new(self, keys.len());
         let collected = match &self.query.kind {
-            QueryKind::Find(plan) => match finding::select(session, plan, keys, &arguments, &collector) {
-                Err(error) if finding::shows_ddl(&error) => return Ok(None),
-                outcome => outcome?,
-            },
+            QueryKind::Find(plan) => {
+                match (Finding { plan, points: self.points, collector: &collector, keys, arguments: &arguments })
+                    .select(session)
+                {
+                    Err(error) if finding::shows_ddl(&error) => return Ok(None),
+                    outcome => outcome?,
+                }
+            }
             _ => self.select(session, &arguments, &collector)?,
         };
         let endings =
