@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use super::control::Control;
 use super::{Alteration, Bookmark, Follower, Visibility, Watchlist};
-use crate::base::Problem;
-use crate::base::Tick;
 use crate::base::error::Error;
+use crate::base::{Problem, Tick};
 use crate::cache::{LogFilter, Reason};
 use crate::mysql::Connector;
 use crate::schema::{ChangedRows, Key, Mark, Note, Origin, TableId, TableName};

@@ -8,12 +8,11 @@ use fastrand::Rng;
 use mysql::{BinlogDumpFlags, BinlogRequest};
 use testbed::{Database, Mysqld, Rig, is_mariadb};
 
-use super::Visibility;
 use super::cursor::{Place, Position};
 use super::event::Event;
 use super::interpreter::{Context, Interpreter};
-use super::server;
 use super::side_connection::SideConnection;
+use super::{Visibility, server};
 use crate::binlog::{Change, Extent, Outbox, Watchlist};
 use crate::cache::Reason;
 use crate::config::Settings;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::base::HashMap;
-use crate::base::HashSet;
+use crate::base::{HashMap, HashSet};
 use crate::schema::{
     Ancestor, Cause, ChangeKinds, Definition, Facet, FacetId, TableDef, TableId, TableName, TableTag, Watched,
 };

@@ -28,8 +28,7 @@ use super::{
     UnplacedKeys, batches, reloading,
 };
 use crate::base::error::Result;
-use crate::base::{Clock, HashSet, Problem, Tick};
-use crate::base::{Shares, Usage};
+use crate::base::{Clock, HashSet, Problem, Shares, Tick, Usage};
 use crate::config::Rules;
 use crate::schema::{ChangedRows, Definition, Key, Mark, Name, Note, Point, Row, Slots, Spelling, TableId, TableName};
 

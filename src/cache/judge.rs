@@ -13,8 +13,7 @@ use super::open_changes::OpenChanges;
 use super::recent_changes::ReadStart;
 use super::shard::Shard;
 use super::{Coverage, SavedTable, Stamp, Table};
-use crate::base::Shares;
-use crate::base::{HashSet, Tick};
+use crate::base::{HashSet, Shares, Tick};
 use crate::config::Rules;
 use crate::schema::{Key, Mark, Notes, Row, STAMP_FIELD, TableId, TableTag};
 

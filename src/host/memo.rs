@@ -11,8 +11,7 @@ use crate::base::{HashMap, Tick};
 use crate::cache::{Stamp, identity};
 use crate::ports::{Form, Reply};
 
-use super::Gil;
-use super::output;
+use super::{Gil, output};
 
 const LARGEST_ROW: usize = 16 << 10;
 const OVERHEAD: usize = 128;

@@ -10,8 +10,7 @@ use redis_module::raw::{self, RedisModuleCtx};
 use super::builtin::Missing;
 use super::string::Str;
 use super::{Keyspace, Waker, keyspace, module, set_timer, write_probe};
-use crate::base::Shares;
-use crate::base::{Problem, Tick};
+use crate::base::{Problem, Shares, Tick};
 use crate::ports::{self, Purpose};
 
 /// Set once the append-only file is known to be complete.

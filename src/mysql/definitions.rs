@@ -4,11 +4,10 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::checkpoint_table;
 use super::ddl_race::despite_ddl;
 use super::types::{self, ColumnInfo};
 use super::writes::{skipped_times, ties};
-use super::{Session, ddl_digest, foreign_keys, lineage, queries, rows};
+use super::{Session, checkpoint_table, ddl_digest, foreign_keys, lineage, queries, rows};
 use crate::base::Problem;
 use crate::base::error::{Code, Error, Result, shown};
 use crate::config::Settings;

@@ -2,10 +2,8 @@
 
 use std::any::Any;
 
-use super::Protocol;
-use super::Reply;
-use crate::base::Shares;
-use crate::base::{Problem, Tick};
+use super::{Protocol, Reply};
+use crate::base::{Problem, Shares, Tick};
 use crate::cache::{Stamp, Store};
 use crate::schema::{Definition, Row, Slots, TableDef};
 

@@ -8,9 +8,8 @@ use super::call::{Delivery, FetchedRow};
 use super::reads::{self, Read};
 use super::scheduler::Gathering;
 use super::{Call, Context, NoReply, Outcome, misses};
-use crate::base::HashSet;
 use crate::base::error::{Code, Error};
-use crate::base::{HashMap, Presence, Tick};
+use crate::base::{HashMap, HashSet, Presence, Tick};
 use crate::ports::{Access, CallId, Command, Finished, Reply, Waiter};
 use crate::schema::TableId;
 

@@ -6,16 +6,13 @@ use std::time::Duration;
 use super::call::FetchedRow;
 use super::reads::{Overlay, Read};
 use super::{Context, TURN, View, calls};
-use crate::base::Allowance;
-use crate::base::Tick;
 use crate::base::error::Result;
+use crate::base::{Allowance, Tick};
 use crate::cache::{Answer, Batch, Cache, Fetched, Ticket};
 use crate::mysql::definitions::{self, Blueprint};
 use crate::mysql::{Session, locks, results, rows};
-use crate::ports::Subject;
-use crate::ports::{CallId, Job, Link, Permission};
-use crate::schema::Definition;
-use crate::schema::TableTag;
+use crate::ports::{CallId, Job, Link, Permission, Subject};
+use crate::schema::{Definition, TableTag};
 
 pub struct FetchBatch {
     pub batch: Batch,

@@ -8,8 +8,7 @@ use super::{Call, Context, NoReply, Outcome, View};
 use crate::base::Tick;
 use crate::base::error::Result;
 use crate::cache::{Found, Tolerance};
-use crate::ports::Redis;
-use crate::ports::{Access, Entry, Need, Permission, Protocol, Reply};
+use crate::ports::{Access, Entry, Need, Permission, Protocol, Redis, Reply};
 use crate::schema::{Definition, Key, QueryKind, Row, TableDef};
 
 #[derive(Clone, Copy, PartialEq)]

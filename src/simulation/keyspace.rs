@@ -6,8 +6,7 @@ use std::ops::Bound;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::base::Shares;
-use crate::base::{Problem, Tick};
+use crate::base::{Problem, Shares, Tick};
 use crate::cache::{Removal, Stamp, Store};
 use crate::ports::{
     Audience, Cluster, Cursor, Entries, Entry, Form, Hashes, Need, Purpose, Reply, Server, StreamEntry, Streams,

@@ -193,3 +193,13 @@ fn info_has_a_line_for_each_and_a_section_for_the_busiest() {
     }
     assert!(pairs.contains("hit_rate=0.6667") && pairs.contains("broad_evictions_flush=1"), "{line}");
 }
+
+#[test]
+fn info_leaves_out_the_least_read_beyond_500() {
+    let mut rig = Rig::new("");
+    use_catalog(&mut rig, &queries(0..520));
+    result(&mut rig.client, 519);
+    let info = rig.client.text("INFO mycache");
+    assert_eq!(info.lines().filter(|line| line.starts_with("mycache_query.")).count(), 500);
+    assert!(info.contains("mycache_query.q519:"));
+}

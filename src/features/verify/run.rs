@@ -6,11 +6,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use crate::base::Allowance;
-use crate::base::Tick;
 use crate::base::error::{Error, Result};
-use crate::cache::BatchSize;
-use crate::cache::{Count, Coverage, Reason, Stamp};
+use crate::base::{Allowance, Tick};
+use crate::cache::{BatchSize, Count, Coverage, Reason, Stamp};
 use crate::mysql::{Session, rows};
 use crate::ports::{CallId, Cursor, Job, Link, Reply};
 use crate::schema::{Key, Mark, TableId};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use crate::base::error::{Code, Error, Result};
 use crate::base::{Presence, Tick};

@@ -3,10 +3,9 @@
 use super::loader::{self, Loader};
 use super::refusal;
 use crate::base::error::{Error, Result};
-use crate::mysql::Session;
 use crate::mysql::ddl_race::despite_ddl;
 use crate::mysql::definitions::Blueprint;
-use crate::mysql::known_server;
+use crate::mysql::{Session, known_server};
 use crate::schema::{QueryDef, QueryKind, Shape, key};
 
 /// These bound the analysis, and keep MySQL far from the end of its own stack.

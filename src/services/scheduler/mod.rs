@@ -13,14 +13,12 @@ use self::bytes::Bytes;
 pub use self::bytes::Gathering;
 use self::connections::Connections;
 use super::{Context, Event, tables};
-use crate::base::Hasher;
-use crate::base::Tick;
+use crate::base::{Hasher, Tick};
 use crate::binlog::Bookmark;
 use crate::cache::Reason;
 use crate::config::Rules;
 use crate::mysql::Sighting;
-use crate::ports::Subject;
-use crate::ports::{Binlog, Finished, Mysql, Task};
+use crate::ports::{Binlog, Finished, Mysql, Subject, Task};
 use crate::schema::TableTag;
 use crate::schema::sql::Quoting;
 
