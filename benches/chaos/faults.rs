@@ -120,10 +120,19 @@ impl Faults {
     /// The gaps let the module's reaction to one statement race with the next.
     fn run_sql(&mut self, stage: &mut Stage, statements: &[impl AsRef<str>]) {
         const DEADLOCK: u16 = 1213;
+        /// MySQL's online DDL fails when anyone's write meets a duplicate meanwhile, as the rejected ones do.
+        const DUPLICATE: u16 = 1062;
         let mut db = stage.mysql();
         for sql in statements.iter().map(AsRef::as_ref) {
-            while let Err(error) = db.try_run(sql) {
-                assert!(matches!(&error, mysql::Error::MySqlError(own) if own.code == DEADLOCK), "{sql}: {error}");
+            let mut attempt = sql.to_owned();
+            while let Err(error) = db.try_run(&attempt) {
+                match &error {
+                    mysql::Error::MySqlError(own) if own.code == DEADLOCK => {}
+                    mysql::Error::MySqlError(own) if own.code == DUPLICATE && attempt == sql => {
+                        attempt += ", ALGORITHM = COPY";
+                    }
+                    _ => panic!("{attempt}: {error}"),
+                }
             }
             let longest = self.rng.choice([1, 10, 100]).unwrap();
             sleep(Duration::from_millis(self.rng.u64(..longest)));
