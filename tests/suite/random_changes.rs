@@ -221,6 +221,7 @@ fn groups(rig: &mut Rig, rng: &mut Rng, seed: u64) -> Vec<Group> {
         groups.push(Group::new(shape, calls.map(read)));
     }
     use_catalog(rig, &catalog);
+    let rng = &mut Rng::with_seed(seed);
     for (table, column, value) in FINDS {
         let calls =
             (0..CALLS_PER_SHAPE).map(|_| fill_in(&format!("SELECT * FROM {table} WHERE {column} = {value}"), rng));
