@@ -44,6 +44,10 @@ impl Connector {
         self.known.lock().sighting
     }
 
+    pub fn server_name(&self) -> Option<String> {
+        self.known.lock().name()
+    }
+
     pub fn is_balanced(&self) -> bool {
         self.known.lock().is_balanced()
     }

@@ -79,6 +79,12 @@ impl KnownServer {
         }
     }
 
+    /// The server's own name for itself. `None` before the first connection.
+    pub fn name(&self) -> Option<String> {
+        let Identity { name, instance, .. } = &self.identity;
+        (self.sighting.epoch > 0).then(|| format!("{name} {}", instance.trim_end()))
+    }
+
     pub fn is_balanced(&self) -> bool {
         self.balanced.is_some()
     }

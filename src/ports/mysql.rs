@@ -25,6 +25,9 @@ pub trait Mysql {
     /// What new connections have found at the address.
     fn sighting(&self) -> Sighting;
 
+    /// What the server at the address calls itself, once a connection has shown that.
+    fn server_name(&self) -> Option<String>;
+
     /// Whether the address leads to several servers in turn.
     fn is_balanced(&self) -> bool;
 

@@ -94,6 +94,10 @@ impl Mysql for Threads {
         self.link.borrow().connector.sighting()
     }
 
+    fn server_name(&self) -> Option<String> {
+        self.link.borrow().connector.server_name()
+    }
+
     fn is_balanced(&self) -> bool {
         self.link.borrow().connector.is_balanced()
     }

@@ -83,6 +83,10 @@ impl Mysql for Port {
         Sighting { quoting: Some(Default::default()), ..self.0.borrow().sighting }
     }
 
+    fn server_name(&self) -> Option<String> {
+        None
+    }
+
     fn is_balanced(&self) -> bool {
         false
     }

@@ -129,3 +129,14 @@ fn status_and_info_count_reads() {
     assert_eq!(rig.client.status("t")["hits"], "3");
     assert_eq!(rig.client.info("mycache", "mycache_misses"), "1");
 }
+
+#[test]
+fn status_names_the_server_and_the_database() {
+    let mut rig = Rig::manual("");
+    rig.client.v("t 1");
+    let uuid = if testbed::is_mariadb() { "NULL" } else { "@@server_uuid" };
+    let name = format!("SELECT CONCAT_WS(' ', CONCAT(@@hostname, ':', @@port), @@datadir, @@server_id, {uuid})");
+    let status = rig.client.status("");
+    assert_eq!(status["mysql_server"], rig.db.value(&name).unwrap());
+    assert_eq!([&status["mysql_database"], &status["sql"]], ["app", "0"]);
+}

@@ -47,6 +47,9 @@ fn overview(cx: &Context, features: &[&dyn Feature], queries: Option<Reply>) -> 
         ),
         ("version", Reply::text(env!("CARGO_PKG_VERSION"))),
         ("mysql", location.map_or(Reply::Nil, Reply::text)),
+        ("mysql_server", cx.scheduler.server_name().map_or(Reply::Nil, Reply::text)),
+        ("mysql_database", cx.settings.access.address.as_ref().map_or(Reply::Nil, |own| Reply::text(&own.database))),
+        ("sql", Reply::count(cx.rules().allows_sql)),
         ("feed", Reply::text(cx.rules().feed.to_string())),
     ];
     fields.extend(of_coverage(cx, &coverage, None, lag));

@@ -62,6 +62,10 @@ impl Scheduler {
         Some(self.mysql.as_ref()?.location())
     }
 
+    pub fn server_name(&self) -> Option<String> {
+        self.mysql.as_ref()?.server_name()
+    }
+
     pub fn is_balanced(&self) -> bool {
         self.mysql.as_ref().is_some_and(|mysql| mysql.is_balanced())
     }
