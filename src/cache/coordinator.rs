@@ -18,7 +18,7 @@ use super::recent_changes::KnownChange;
 use super::registry::Registry;
 use super::saved::Offers;
 use super::shard::Shard;
-use super::stats::RetiredStats;
+use super::stats::Tally;
 use super::storing::Storer;
 use super::table_feed::TableFeed;
 use super::turns::Turns;
@@ -47,7 +47,7 @@ pub struct Cache {
     aliases: Aliases,
     interests: InterestIndex,
     offers: Offers,
-    retired_stats: RetiredStats,
+    tally: Tally,
     timings: Timings,
     chores: Chores,
 }
@@ -65,7 +65,7 @@ impl Cache {
             aliases: Aliases::new(rules.memory),
             interests: InterestIndex::default(),
             offers: Offers::default(),
-            retired_stats: RetiredStats::default(),
+            tally: Tally::default(),
             timings: Timings::default(),
             chores: Chores::new(),
             rules,
@@ -83,7 +83,7 @@ impl Cache {
             // Its listings are dead now, and are freed a few at a time.
             interests: take(&mut self.interests),
             open_changes: take(&mut self.open_changes),
-            retired_stats: take(&mut self.retired_stats),
+            tally: take(&mut self.tally),
             chores: self.chores.successor(),
             ..Self::new(self.clock.clone(), rules, binlog)
         }
@@ -131,7 +131,9 @@ impl Cache {
 
     pub fn set_rules(&mut self, rules: Rules) {
         self.set_memory(rules.memory);
-        self.rules = rules;
+        if std::mem::replace(&mut self.rules, rules).bypass == self.rules.bypass {
+            return;
+        }
         for table in self.tables.iter_mut() {
             match (table.update_bypass(&self.rules), table.is_bypassed()) {
                 // Whoever turns the bypass on may not trust what is cached.
@@ -258,7 +260,7 @@ impl Cache {
         let (id, now) = (self.tables.new_id(), self.clock.event());
         let coverage = Coverage::of(&def, self.rules.feed, self.binlog());
         let may_use_hooks = !self.feeds.is_replica() && coverage.leaves_room_for_hooks(&def, self.rules.feed);
-        let (feed, stats) = (TableFeed::new(coverage, may_use_hooks, asked), self.retired_stats.take(def.stem()));
+        let (feed, stats) = (TableFeed::new(coverage, may_use_hooks, asked), self.tally.take_counters(def.stem()));
         let mut table = Table::new(id, def, feed, stats, &self.rules, now);
         table.changes_mut().add_table(KnownChange { at: now, mark: watch(id) });
         self.tables.insert(table);
@@ -281,8 +283,8 @@ impl Cache {
     }
 
     pub fn forget_many(&mut self, ids: Vec<TableId>, reason: Reason) {
+        self.tables.start_removing(&ids, reason);
         for &id in &ids {
-            self.tables.start_removing(id, reason);
             self.chores.note_saved_change(SavedId::Loaded(id));
             self.chores.request_save();
         }
@@ -297,7 +299,7 @@ impl Cache {
         if let Some((mut table, reason)) = self.tables.finish_removing(id) {
             eviction::drop_table(&mut table, Mark::default(), reason, &self.clock, &mut self.chores);
             self.turns.leave(&table);
-            self.retired_stats.insert(table.def().stem(), table.stats());
+            self.tally.retire(table.def().stem(), table.stats());
         }
     }
 
@@ -874,7 +876,7 @@ impl Cache {
     /// The sweep has deleted a dead entry whose key has this stem.
     pub fn count_swept(&mut self, stem: &[u8]) {
         let loaded = self.tables.with_stem(stem).and_then(|id| self.tables.get_mut(id));
-        if let Some(stats) = loaded.map(Table::stats_mut).or_else(|| self.retired_stats.get_mut(stem)) {
+        if let Some(stats) = loaded.map(Table::stats_mut).or_else(|| self.tally.retired_mut(stem)) {
             stats.add_dropped_entry();
         }
     }
@@ -914,7 +916,7 @@ impl Cache {
     }
 
     pub fn total_stats(&self) -> Stats {
-        self.retired_stats.total_with(self.tables.iter_with_leaving().map(Table::stats))
+        self.tally.total()
     }
 
     /// Of all tables together.

@@ -59,9 +59,12 @@ impl Registry {
         self.tables.insert(id, Entry { table: Box::new(table), is_active: false });
     }
 
-    pub fn start_removing(&mut self, id: TableId, reason: Reason) {
-        if let Some(entry) = self.tables.swap_remove(&id) {
-            self.leaving.insert(id, (entry.table, reason));
+    pub fn start_removing(&mut self, ids: &[TableId], reason: Reason) {
+        self.leaving.reserve(ids.len());
+        for id in ids {
+            if let Some(entry) = self.tables.swap_remove(id) {
+                self.leaving.insert(*id, (entry.table, reason));
+            }
         }
     }
 
@@ -133,11 +136,6 @@ impl Registry {
 
     pub fn iter(&self) -> impl Iterator<Item = &Table> {
         self.tables.values().map(|entry| &*entry.table)
-    }
-
-    /// Also those whose removal is unfinished.
-    pub fn iter_with_leaving(&self) -> impl Iterator<Item = &Table> {
-        self.iter().chain(self.leaving.values().map(|(table, _)| &**table))
     }
 
     /// This does not make them active, so it must start no work.

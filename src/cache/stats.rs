@@ -1,5 +1,9 @@
 //! Counters. Each variant's name is the name that STATUS shows.
 
+use std::cell::RefCell;
+use std::ops::Deref;
+use std::rc::Rc;
+
 use smallvec::SmallVec;
 use strum::{EnumCount, IntoEnumIterator};
 
@@ -87,27 +91,68 @@ pub struct Stats {
     pub broad_evictions: ByReason,
     /// The entries that those have cost. A dropped table's are counted as they are swept or replaced.
     pub entries_lost: ByReason,
+}
+
+impl Stats {
+    /// What has been counted since `earlier`.
+    pub fn since(mut self, earlier: &Self) -> Self {
+        self.counts.iter_mut().zip(earlier.counts).for_each(|(own, earlier)| *own -= earlier);
+        for (own, earlier) in
+            [(&mut self.broad_evictions, &earlier.broad_evictions), (&mut self.entries_lost, &earlier.entries_lost)]
+        {
+            earlier.iter().for_each(|(reason, count)| *own.count_mut(reason) -= count);
+        }
+        self
+    }
+
+    pub fn get(&self, count: Count) -> u64 {
+        self.counts[count as usize]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        Count::iter().map(|count| (count.into(), self.get(count)))
+    }
+}
+
+/// One table's figures. Each count goes into the total too, so that nobody has to add up thousands of tables.
+#[derive(Clone, Default)]
+pub struct Counters {
+    own: Stats,
+    total: Rc<RefCell<Stats>>,
     /// Why the table was last dropped, until a sweep has passed.
     unswept: Option<Reason>,
 }
 
-impl Stats {
+impl Deref for Counters {
+    type Target = Stats;
+
+    fn deref(&self) -> &Stats {
+        &self.own
+    }
+}
+
+impl Counters {
+    fn update(&mut self, update: impl Fn(&mut Stats)) {
+        update(&mut self.own);
+        update(&mut self.total.borrow_mut());
+    }
+
     pub fn add(&mut self, count: Count) {
         self.add_many(count, 1);
     }
 
     pub fn add_many(&mut self, count: Count, amount: usize) {
-        self.counts[count as usize] += amount as u64;
+        self.update(|stats| stats.counts[count as usize] += amount as u64);
     }
 
     pub fn add_broad(&mut self, reason: Reason) {
-        *self.broad_evictions.count_mut(reason) += 1;
+        self.update(|stats| *stats.broad_evictions.count_mut(reason) += 1);
     }
 
     /// Results were evicted because a row's value was unknown.
     pub fn add_guesses(&mut self, reason: Reason, results: usize) {
         self.add_broad(reason);
-        *self.entries_lost.count_mut(reason) += results as u64;
+        self.update(|stats| *stats.entries_lost.count_mut(reason) += results as u64);
     }
 
     pub fn set_unswept(&mut self, reason: Option<Reason>) {
@@ -120,70 +165,37 @@ impl Stats {
 
     pub fn add_dropped_entry(&mut self) {
         if let Some(reason) = self.unswept {
-            *self.entries_lost.count_mut(reason) += 1;
-        }
-    }
-
-    /// What has been counted since `earlier`.
-    pub fn since(mut self, earlier: &Self) -> Self {
-        self.combine(earlier, u64::saturating_sub);
-        self
-    }
-
-    pub fn get(&self, count: Count) -> u64 {
-        self.counts[count as usize]
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        Count::iter().map(|count| (count.into(), self.get(count)))
-    }
-
-    pub fn absorb(&mut self, other: &Self) {
-        self.combine(other, u64::saturating_add);
-    }
-
-    fn combine(&mut self, other: &Self, operation: fn(u64, u64) -> u64) {
-        self.counts.iter_mut().zip(other.counts).for_each(|(own, other)| *own = operation(*own, other));
-        for (own, other) in
-            [(&mut self.broad_evictions, &other.broad_evictions), (&mut self.entries_lost, &other.entries_lost)]
-        {
-            for (reason, count) in other.iter() {
-                let own = own.count_mut(reason);
-                *own = operation(*own, count);
-            }
+            self.update(|stats| *stats.entries_lost.count_mut(reason) += 1);
         }
     }
 }
 
-/// The counters of forgotten tables, for the totals and for when they are loaded again.
+/// The total of all tables' counters, and those of forgotten tables, for when they are loaded again.
 #[derive(Default)]
-pub struct RetiredStats {
+pub struct Tally {
+    total: Rc<RefCell<Stats>>,
     /// By the stem of their keys.
-    tables: HashMap<Key, Box<Stats>>,
-    /// The sum of those that there was no room for.
-    others: Stats,
+    retired: HashMap<Key, Box<Counters>>,
 }
 
-impl RetiredStats {
-    pub fn insert(&mut self, stem: &Key, stats: &Stats) {
-        if self.tables.len() < MOST_RETIRED_TABLES {
-            self.tables.insert(stem.clone(), Box::new(stats.clone()));
-        } else {
-            self.others.absorb(stats);
+impl Tally {
+    pub fn total(&self) -> Stats {
+        self.total.borrow().clone()
+    }
+
+    /// For a table that is being loaded.
+    pub fn take_counters(&mut self, stem: &[u8]) -> Counters {
+        let new = || Counters { total: self.total.clone(), ..Counters::default() };
+        self.retired.remove(stem).map_or_else(new, |counters| *counters)
+    }
+
+    pub fn retire(&mut self, stem: &Key, counters: &Counters) {
+        if self.retired.len() < MOST_RETIRED_TABLES {
+            self.retired.insert(stem.clone(), Box::new(counters.clone()));
         }
     }
 
-    pub fn take(&mut self, stem: &[u8]) -> Stats {
-        self.tables.remove(stem).map(|stats| *stats).unwrap_or_default()
-    }
-
-    pub fn get_mut(&mut self, stem: &[u8]) -> Option<&mut Stats> {
-        self.tables.get_mut(stem).map(Box::as_mut)
-    }
-
-    pub fn total_with<'a>(&'a self, loaded: impl Iterator<Item = &'a Stats>) -> Stats {
-        let mut total = self.others.clone();
-        loaded.chain(self.tables.values().map(Box::as_ref)).for_each(|own| total.absorb(own));
-        total
+    pub fn retired_mut(&mut self, stem: &[u8]) -> Option<&mut Counters> {
+        self.retired.get_mut(stem).map(Box::as_mut)
     }
 }

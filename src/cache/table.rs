@@ -14,9 +14,10 @@ use super::payoff::Payoff;
 use super::recent_changes::RecentChanges;
 use super::reloads::Reloads;
 use super::result_index::ResultIndex;
+use super::stats::Counters;
 use super::table_feed::TableFeed;
 use super::validity::Validity;
-use super::{Coverage, Stats, Timings, spelling};
+use super::{Coverage, Timings, spelling};
 
 pub struct Table {
     id: TableId,
@@ -31,14 +32,21 @@ pub struct Table {
     misses: Misses,
     reloads: Reloads,
     index: ResultIndex,
-    stats: Stats,
+    stats: Counters,
     timings: Timings,
     explanation: Box<str>,
     payoff: Payoff,
 }
 
 impl Table {
-    pub(super) fn new(id: TableId, def: Definition, feed: TableFeed, stats: Stats, rules: &Rules, now: Tick) -> Self {
+    pub(super) fn new(
+        id: TableId,
+        def: Definition,
+        feed: TableFeed,
+        stats: Counters,
+        rules: &Rules,
+        now: Tick,
+    ) -> Self {
         Self {
             id,
             fingerprint: def.fingerprint(),
@@ -106,7 +114,7 @@ impl Table {
         self.validity.floor()
     }
 
-    pub fn stats(&self) -> &Stats {
+    pub fn stats(&self) -> &Counters {
         &self.stats
     }
 
@@ -249,7 +257,7 @@ impl Table {
         &mut self.index
     }
 
-    pub(super) fn stats_mut(&mut self) -> &mut Stats {
+    pub(super) fn stats_mut(&mut self) -> &mut Counters {
         &mut self.stats
     }
 }

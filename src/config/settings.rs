@@ -123,7 +123,7 @@ pub struct Rules {
     pub verify_rate: u32,
     /// No setting: it follows Redis's `maxmemory`.
     pub memory: Shares,
-    bypass: Vec<WildMatch>,
+    pub bypass: Vec<WildMatch>,
 }
 
 impl Rules {
@@ -139,7 +139,13 @@ impl Rules {
 
     /// A query is bypassed with any table that it reads.
     pub fn bypasses(&self, def: &Definition) -> bool {
-        let is_listed = |name: &str| self.bypass.iter().any(|pattern| pattern.matches(&name.to_lowercase()));
+        if self.bypass.is_empty() {
+            return false;
+        }
+        let is_listed = |name: &str| {
+            let name = name.to_lowercase();
+            self.bypass.iter().any(|pattern| pattern.matches(&name))
+        };
         let is_table_listed = |name: &TableName| is_listed(&name.table) || is_listed(&name.to_string());
         match def {
             Definition::Table(table) => is_table_listed(&table.name),

@@ -90,7 +90,7 @@ fn may_have_loose_column(tokens: Tokens) -> bool {
         matches!(item, [name, OPEN, ..] if aggregates(name))
             && !after_call.iter().any(|token| matches!(token, Symbol(_)))
     };
-    tokens.windows(2).any(|pair| aggregates(&pair[0]) && pair[1] == OPEN)
+    tokens.windows(2).any(|pair| pair[1] == OPEN && aggregates(&pair[0]))
         && !list(selected).iter().all(is_one_aggregate)
 }
 

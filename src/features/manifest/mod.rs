@@ -28,7 +28,7 @@ const POSITION: &[u8] = b"position";
 const NODE: &[u8] = b"node";
 
 /// The most pages that are written or read in one turn.
-const MOST_PAGES: usize = 128;
+const MOST_PAGES: usize = 48;
 /// Any client can write the key, so a reader takes no higher count on trust.
 const MOST_PAGES_IN_ALL: usize = 1 << 14;
 
