@@ -32,15 +32,24 @@ need_build_and_servers() {
     need_packages gcc libc6-dev libclang-dev pkg-config zlib1g-dev mariadb-server-core mariadb-client redis-tools procps
 }
 
-# Makes $tools/python, with the Python client, the benchmark's peer and their checkers.
+# Makes $tools/python, with the benchmark's peer and what builds and checks the Python package.
+# The Debian packages are what pip needs to compile mysqlclient.
 need_python() {
-    local wanted=benches/peers/requirements.txt
-    cmp -s "$wanted" "$tools/python/requirements.txt" && return
-    need_packages python3-venv
+    local wanted
+    need_packages python3-venv python3-dev libmariadb-dev gcc libc6-dev pkg-config
+    wanted=$(cat benches/peers/requirements.txt clients/python/requirements-dev.txt)
+    cmp -s - "$tools/python/requirements.txt" <<<"$wanted" && return
     echo "Installing Python packages into $tools/python"
-    python3 -m venv --clear "$tools/python"
-    "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r "$wanted"
-    cp "$wanted" "$tools/python/"
+    python3 -m venv "$tools/python"
+    "$tools/python/bin/pip" install --quiet --disable-pip-version-check -r /dev/stdin <<<"$wanted"
+    echo "$wanted" >"$tools/python/requirements.txt"
+}
+
+# Sets module to the path of the module: MYCACHE_MODULE, or else a new build.
+need_module() {
+    [[ -n ${MYCACHE_MODULE:-} ]] || cargo build --locked --release --quiet
+    # shellcheck disable=SC2034
+    module=$(realpath "${MYCACHE_MODULE:-${CARGO_TARGET_DIR:-target}/release/libmycache.so}")
 }
 
 # Takes a Debian package. It is only unpacked, so that it starts no service.

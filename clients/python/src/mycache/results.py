@@ -1,0 +1,59 @@
+"""Turns the reply to a read with `COLUMNS` into the values that mysqlclient gives."""
+
+from collections.abc import Callable, Sequence
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from typing import Any
+
+
+def _date(text: bytes) -> date | None:
+    try:
+        return date.fromisoformat(text.decode())
+    except ValueError:
+        # MySQL can hold dates that no calendar has, such as 0000-00-00.
+        return None
+
+
+def _datetime(text: bytes) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text.decode())
+    except ValueError:
+        return None
+
+
+def _timedelta(text: bytes) -> timedelta:
+    clock, _, fraction = text.removeprefix(b"-").partition(b".")
+    hours, minutes, seconds = map(int, clock.split(b":"))
+    length = timedelta(0, 3600 * hours + 60 * minutes + seconds, int(fraction.ljust(6, b"0")))
+    return -length if text.startswith(b"-") else length
+
+
+def _decimal(text: bytes) -> Decimal:
+    return Decimal(text.decode())
+
+
+CONVERTERS: dict[bytes, Callable[[bytes], Any]] = {
+    **dict.fromkeys(b"tinyint smallint mediumint int bigint year".split(), int),
+    **dict.fromkeys(b"float double".split(), float),
+    **dict.fromkeys(b"char varchar text enum set json".split(), bytes.decode),
+    **dict.fromkeys(b"bit binary varbinary blob geometry null".split(), bytes),
+    b"decimal": _decimal,
+    b"date": _date,
+    b"datetime": _datetime,
+    b"timestamp": _datetime,
+    b"time": _timedelta,
+}
+
+
+def names(reply: Sequence[Any]) -> list[str]:
+    """The columns' names. Like the functions below, it takes `[columns, rows]` as bytes, not decoded."""
+    return [name.decode() for name, _ in reply[0]]
+
+
+def tuples(reply: Sequence[Any]) -> list[tuple[Any, ...]]:
+    columns, rows = reply
+    converters = [CONVERTERS[kind] for _, kind in columns]
+    return [
+        tuple([None if value is None else convert(value) for convert, value in zip(converters, row, strict=True)])
+        for row in rows
+    ]
