@@ -1,13 +1,13 @@
 //! FIND.
 
-use super::options::RowOptions;
+use super::options::ReadOptions;
 use super::{ids, on_table};
 use crate::base::error::{Code, Result, shown};
 use crate::ports::Permission;
 use crate::runtime::{Turn, operations};
 use crate::schema::{Find, Name, TableDef, key};
 use crate::services::reads::{Quantity, Request};
-use crate::services::{Call, Outcome, View, tables};
+use crate::services::{Call, Outcome, tables};
 use smallvec::SmallVec;
 
 /// MySQL allows no more in an index.
@@ -20,17 +20,19 @@ pub fn find(turn: &mut Turn, call: &Call) -> Outcome {
         let columns = matched_columns(def, call.arguments[2])?;
         let too_few = || Code::Err.because(format!("too few: give a value for each of the {} columns", columns.len()));
         let (values, mut words) = call.arguments[3..].split_at_checked(columns.len()).ok_or_else(too_few)?;
-        let (mut options, mut limit) = (RowOptions::default(), None);
+        let (mut options, mut limit) = (ReadOptions::default(), None);
         while let Some(word) = words.split_off_first() {
             if word.eq_ignore_ascii_case(b"LIMIT") && limit.is_none() {
                 limit = Some(ids::positive(word, words.split_off_first().copied())?);
             } else if !options.take(def, word, &mut words)? {
-                let problem =
-                    format!("unexpected {} after the values; expected FIELDS, LIMIT, JSON or FRESH", shown(word));
+                let problem = format!(
+                    "unexpected {} after the values; expected FIELDS, LIMIT, JSON, COLUMNS or FRESH",
+                    shown(word)
+                );
                 return Err(Code::Err.because(problem).into());
             }
         }
-        let RowOptions { columns: picked, is_json, wants_fresh } = options.checked(1)?;
+        let mut options = options.checked(1)?;
 
         // A cluster routes by the first value. The order of the others makes no difference.
         let mut pairs: SmallVec<[(usize, &[u8]); 4]> = columns.into_iter().zip(values.iter().copied()).collect();
@@ -49,8 +51,8 @@ pub fn find(turn: &mut Turn, call: &Call) -> Outcome {
             let found = query.def.columns.iter().position(|(own, _)| own == name);
             found.ok_or_else(|| Code::NoColumn.because(format!("column {} is being added or dropped", shown(name))))
         };
-        let picked = picked.map(|picked| picked.iter().map(position).collect()).transpose()?;
-        let view = if is_json { View::JsonRows(picked) } else { View::Rows(picked) };
+        options.columns = options.columns.map(|picked| picked.iter().map(position).collect()).transpose()?;
+        let (wants_fresh, view) = (options.wants_fresh, options.view_of_result());
         operations::read(
             turn,
             call,

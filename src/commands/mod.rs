@@ -60,7 +60,7 @@ pub static ALL: &[Registered] = &[
         Command {
             name: "mycache.get",
             summary: "Returns a MySQL row, from the cache if it is there",
-            arguments: &[TABLE, IDS, FIELDS, JSON, FRESH],
+            arguments: &[TABLE, IDS, FIELDS, JSON, COLUMNS, FRESH],
             ..ONE_ROW
         },
         read::get,
@@ -71,7 +71,7 @@ pub static ALL: &[Registered] = &[
             summary: "Returns the MySQL row that has this Redis key",
             arity: -2,
             routing: Routing::Key,
-            arguments: &[Text("key"), FIELDS, JSON, FRESH],
+            arguments: &[Text("key"), FIELDS, JSON, COLUMNS, FRESH],
             ..ONE_ROW
         },
         read::get_key,
@@ -130,6 +130,7 @@ pub static ALL: &[Registered] = &[
                 FIELDS,
                 Optional(&Clause("LIMIT", &[Integer("rows")])),
                 JSON,
+                COLUMNS,
                 FRESH,
             ],
             ..ONE_ROW

@@ -1,5 +1,6 @@
 //! QUERY and SQL.
 
+use super::options::ReadOptions;
 use crate::base::error::{Code, Error, shown};
 use crate::features::sql::Asked;
 use crate::runtime::{Turn, operations};
@@ -38,22 +39,12 @@ pub fn sql(turn: &mut Turn, call: &Call) -> Outcome {
 
 /// Gives the view, and whether the read must be fresh.
 fn parse_options(options: &[&[u8]]) -> Result<(View, bool), String> {
-    let (mut is_json, mut has_columns, mut wants_fresh) = (false, false, false);
-    for word in options {
-        match word {
-            _ if word.eq_ignore_ascii_case(b"JSON") => is_json = true,
-            _ if word.eq_ignore_ascii_case(b"COLUMNS") => has_columns = true,
-            _ if word.eq_ignore_ascii_case(b"FRESH") => wants_fresh = true,
-            _ => return Err(format!("unexpected {}", shown(word))),
-        }
+    let mut given = ReadOptions::default();
+    if let Some(word) = options.iter().find(|word| !given.take_flag(word)) {
+        return Err(format!("unexpected {}", shown(word)));
     }
-    let view = match (has_columns, is_json) {
-        (false, false) => View::Rows(None),
-        (false, true) => View::JsonRows(None),
-        (true, false) => View::Columns,
-        (true, true) => View::JsonColumns,
-    };
-    Ok((view, wants_fresh))
+    let wants_fresh = given.wants_fresh;
+    Ok((given.view_of_result(), wants_fresh))
 }
 
 /// What goes in the braces of the result's key: the name, unless a cluster has routed the call by an option.

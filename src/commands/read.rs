@@ -1,6 +1,6 @@
 //! GET, GETKEY, MGET, MGETJSON and KEY.
 
-use super::options::RowOptions;
+use super::options::ReadOptions;
 use super::{ids, on_named_table, on_table};
 use crate::base::error::{Code, Result, shown};
 use crate::features::client_caches;
@@ -44,17 +44,16 @@ fn get_one(turn: &mut Turn, call: &Call, table: Loaded, key: Key, options: &[&[u
 }
 
 fn parse_options<'a>(def: &TableDef, mut options: &'a [&'a [u8]]) -> Result<(View, bool)> {
-    let mut given = RowOptions::default();
+    let mut given = ReadOptions::default();
     while let Some(word) = options.split_off_first() {
         if !given.take(def, word, &mut options)? {
             let (word, key) = (shown(word), def.key_names().join(", "));
-            return Err(
-                Code::Err.because(format!("unexpected {word} after the id ({key}); expected FIELDS, JSON or FRESH"))
-            );
+            return Err(Code::Err
+                .because(format!("unexpected {word} after the id ({key}); expected FIELDS, JSON, COLUMNS or FRESH")));
         }
     }
-    let RowOptions { columns, is_json, wants_fresh } = given.checked(MOST_REPEATS)?;
-    Ok((if is_json { View::Json(columns) } else { View::Pairs(columns) }, wants_fresh))
+    let wants_fresh = given.wants_fresh;
+    Ok((given.checked(MOST_REPEATS)?.view_of_row(), wants_fresh))
 }
 
 pub fn mget(turn: &mut Turn, call: &Call) -> Outcome {

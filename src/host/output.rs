@@ -6,6 +6,7 @@ use super::string::c_line;
 use super::{Gil, raw_reply};
 use crate::base::error::{Error, one_line};
 use crate::ports::{Protocol, Reply};
+use crate::schema::Grid;
 use crate::schema::result_set::Unpacked;
 
 /// A string this long goes to Redis as it is, which saves two copies.
@@ -73,8 +74,8 @@ impl Encoder {
                     None => self.push(&Reply::Error(Error::damaged_result())),
                 }
             }
-            Reply::Columns(result) => match Unpacked::new(&result.1) {
-                Some(result) => self.columns_and_rows(&result),
+            Reply::Columns { def, entry, columns } => match Grid::new(def, &entry.1, columns.as_deref()) {
+                Some(grid) => self.grid(&grid),
                 None => self.push(&Reply::Error(Error::damaged_result())),
             },
             Reply::Row { def, row, columns } => {
@@ -103,16 +104,16 @@ impl Encoder {
         }
     }
 
-    fn columns_and_rows(&mut self, result: &Unpacked) {
+    fn grid(&mut self, grid: &Grid) {
         self.line(b'*', 2);
-        self.line(b'*', result.types.len());
-        for (name, kind) in result.names().iter().zip(&result.types) {
+        self.line(b'*', grid.columns().len());
+        for (name, kind) in grid.columns() {
             self.line(b'*', 2);
-            self.value(*name);
+            self.value(Some(name));
             self.value(Some(<&str>::from(kind).as_bytes()));
         }
-        self.line(b'*', result.rows().len());
-        for row in result.rows() {
+        self.line(b'*', grid.rows().len());
+        for row in grid.rows() {
             self.line(b'*', row.len());
             row.iter().for_each(|value| self.value(*value));
             self.flush_if_full();

@@ -150,6 +150,7 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
         stem: key::stem(&blueprint.prefix, label),
         policy,
         columns,
+        types: Vec::new(),
         key,
         is_star: false,
         shape: 0,
@@ -180,10 +181,10 @@ fn describe(session: &mut Session, name: &TableName, label: &str, blueprint: &Bl
     if has_timestamp && def.policy.write == WriteMode::Behind {
         def.skipped_times = skipped_times::find(session)?;
     }
-    def.shape = rows::shape(session, &def)?;
+    (def.shape, def.types) = rows::shape(session, &def)?;
     def.is_star = match rows::shape(session, &TableDef { is_star: true, ..def.clone() }) {
         Err(error) if error.is_missing_or_denied() => false,
-        shape => shape? == def.shape,
+        shape => shape?.0 == def.shape,
     };
     def.lineage = lineage::load(session, &def, &outer_keys, &blueprint.tables)?;
     Ok(def)

@@ -32,6 +32,7 @@ pub mod spellings;
 mod tls;
 mod types;
 mod weights;
+mod wire_types;
 mod workers;
 pub mod write_target;
 pub mod writes;

@@ -6,11 +6,12 @@ use std::borrow::Cow;
 
 use crate::base::error::{Code, Error, Result};
 use crate::base::{Allowance, HashMap};
-use crate::schema::{Key, KeyType, Row, TableDef, key, sql};
+use crate::schema::{JsonForm, Key, KeyType, Row, TableDef, ValueType, key, sql};
 use mysql::prelude::Queryable;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::receiving::Incoming;
+use super::wire_types::type_of;
 use super::{Points, Session, foreign_keys, lineage};
 
 const SUBQUERY_HAS_SEVERAL_ROWS: u16 = 1242;
@@ -120,9 +121,13 @@ pub fn greatest_id(session: &mut Session, def: &TableDef) -> Result<i128> {
     Ok(greatest.text(0).parse().unwrap_or(0).max(next.unwrap_or(0) - 1))
 }
 
-/// The digest for `TableDef::shape`.
-pub fn shape(session: &mut Session, def: &TableDef) -> Result<u64> {
-    Ok(digest(session.conn.query_iter(select(def, "", "FALSE"))?.columns().as_ref()))
+/// Gives `TableDef::shape` and `TableDef::types`.
+pub fn shape(session: &mut Session, def: &TableDef) -> Result<(u64, Vec<ValueType>)> {
+    let result = session.conn.query_iter(select(def, "", "FALSE"))?;
+    let columns = result.columns();
+    let is_json = |index: usize| def.columns.get(index).is_some_and(|column| column.json == JsonForm::Embedded);
+    let kind = |(index, column)| if is_json(index) { ValueType::Json } else { type_of(column) };
+    Ok((digest(columns.as_ref()), columns.as_ref().iter().enumerate().map(kind).collect()))
 }
 
 fn digest(columns: &[mysql::Column]) -> u64 {

@@ -116,13 +116,15 @@ pub enum Form {
     Pairs(Protocol),
     Columns(Protocol),
     Json,
+    JsonColumns,
 }
 
 impl Form {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::Pairs(Protocol::Resp2),
         Self::Pairs(Protocol::Resp3),
         Self::Json,
+        Self::JsonColumns,
         Self::Columns(Protocol::Resp2),
         Self::Columns(Protocol::Resp3),
     ];

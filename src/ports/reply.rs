@@ -25,8 +25,12 @@ pub enum Reply {
         result: Rc<(Key, Row)>,
         columns: Option<Rc<[usize]>>,
     },
-    /// The same as its columns' names and types, and then its rows as arrays of values.
-    Columns(Rc<(Key, Row)>),
+    /// A row or a result as its columns' names and types, and then its rows as arrays of values.
+    Columns {
+        def: Definition,
+        entry: Rc<(Key, Row)>,
+        columns: Option<Rc<[usize]>>,
+    },
     /// RESP, in the protocol of the client that it is for.
     Encoded(Rc<[u8]>),
 }
@@ -40,7 +44,7 @@ impl Reply {
     pub fn row_size(&self) -> usize {
         match self {
             Self::Bulk(bytes) => bytes.len(),
-            Self::Row { row, .. } | Self::Rows { result: row, .. } | Self::Columns(row) => row.1.size(),
+            Self::Row { row, .. } | Self::Rows { result: row, .. } | Self::Columns { entry: row, .. } => row.1.size(),
             Self::Encoded(resp) => resp.len(),
             _ => 0,
         }

@@ -58,6 +58,7 @@ impl Facts {
             clustered_index: _,
             is_decodable: _,
             rules: _,
+            types: _,
             queue_obstacle: _,
             skipped_times: _,
             ties: _,

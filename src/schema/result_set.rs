@@ -136,20 +136,4 @@ impl<'a> Unpacked<'a> {
         });
         json
     }
-
-    /// An array of the columns' names and types, and one of the rows as arrays.
-    pub fn json_with_columns(&self) -> Vec<u8> {
-        let mut json = vec![b'['];
-        json::push_array(&mut json, 0..self.types.len(), |json, index| {
-            let texts = [&self.column(index).name, <&str>::from(self.types[index])];
-            json::push_array(json, texts, json::push_string);
-        });
-        json.push(b',');
-        json::push_array(&mut json, self.rows(), |json, row| {
-            let values = self.types.iter().zip(row);
-            json::push_array(json, values, |json, (kind, value)| json::push_value(json, kind.json_form(), *value));
-        });
-        json.push(b']');
-        json
-    }
 }

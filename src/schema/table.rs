@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Backing, ColumnRule, Key, KeyType, Lineage, Omitted, Policy, TableName, Ties, engines, key};
+use super::{Backing, ColumnRule, Key, KeyType, Lineage, Omitted, Policy, TableName, Ties, ValueType, engines, key};
 use crate::base::Problem;
 use crate::base::error::{Code, Result, shown};
 
@@ -21,6 +21,8 @@ pub struct TableDef {
     pub policy: Policy,
     /// The columns that the MySQL account may read, less those that the policy excludes.
     pub columns: Vec<Column>,
+    /// One for each of `columns`.
+    pub types: Vec<ValueType>,
     pub key: Vec<KeyColumn>,
     /// Whether `SELECT *` gives exactly `columns`, in which case each read notices a new column by itself.
     pub is_star: bool,
@@ -147,6 +149,7 @@ impl TableDef {
             label: name.into(),
             stem: key::stem("mycache", name),
             columns: ["id", "v"].map(|name| Column { name: name.into(), json: JsonForm::Text }).into(),
+            types: vec![ValueType::VarChar; 2],
             key: vec![KeyColumn { column: 0, ordinal: 0, kind, sql_type: String::new() }],
             is_star: true,
             clustered_index: Some("PRIMARY".into()),

@@ -189,7 +189,7 @@ fn look_up(cx: &mut Context, request: &Request, reader: &Reader, key: &Key) -> R
         return Ok(None);
     }
     let (Request { target: Loaded { id, def }, view, .. }, now) = (request, reader.now);
-    let need = view.need(reader.protocol);
+    let need = view.need(def, reader.protocol);
     match cx.cache.find(*id, key, reader.tolerance, now, |key| cx.redis.read(def, key, need, now)) {
         Found::Unknown => Ok(None),
         Found::Absent => Ok(Some(view.of(def, key, None))),

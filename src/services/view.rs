@@ -6,7 +6,7 @@ use super::reads::MaybeRow;
 use crate::base::error::{Code, Error};
 use crate::ports::{Form, Need, Protocol, Reply};
 use crate::schema::result_set::{self, Unpacked};
-use crate::schema::{Definition, json};
+use crate::schema::{Definition, Grid, json};
 
 const LARGE_ROW: usize = 16 << 10;
 
@@ -17,9 +17,9 @@ pub enum View {
     /// A query's result, with each row as such pairs.
     Rows(Option<Rc<[usize]>>),
     JsonRows(Option<Rc<[usize]>>),
-    /// The same as its columns' names and types, and then its rows' values.
-    Columns,
-    JsonColumns,
+    /// A row or a result as its columns' names and types, and then its rows' values.
+    Columns(Option<Rc<[usize]>>),
+    JsonColumns(Option<Rc<[usize]>>),
     /// Only the row's key.
     Key,
     /// The row goes to the write that needs it, and to no client.
@@ -31,14 +31,18 @@ impl View {
     pub(super) fn of(&self, def: &Definition, key: &[u8], row: MaybeRow) -> Reply {
         let or_damaged =
             |json: Option<Vec<u8>>| json.map_or_else(|| Reply::Error(Error::damaged_result()), Reply::Bulk);
+        // The reply may wait for others, and should not keep the rest of a large row meanwhile.
+        let row = row.map(|row| match self {
+            Self::Pairs(Some(columns)) | Self::Columns(Some(columns))
+                if row.1.size() > LARGE_ROW && def.as_table().is_some() =>
+            {
+                Rc::new((row.0.clone(), row.1.only(columns)))
+            }
+            _ => row,
+        });
         match (self, row) {
             (Self::Key, None) => Reply::Bulk(key.to_vec()),
             (_, None) => Reply::Nil,
-            // The reply may wait for others, and should not keep the rest of a large row meanwhile.
-            (Self::Pairs(Some(columns)), Some(row)) if row.1.size() > LARGE_ROW => {
-                let row = Rc::new((row.0.clone(), row.1.only(columns)));
-                Reply::Row { def: def.clone(), row, columns: Some(columns.clone()) }
-            }
             (Self::Pairs(columns), Some(row)) => Reply::Row { def: def.clone(), row, columns: columns.clone() },
             (Self::Json(columns), Some(row)) => Reply::Bulk(json::object(def.fields(), &row.1, columns.as_deref())),
             (Self::Rows(_) | Self::JsonRows(_), Some(row)) if result_set::as_json(&row.1).is_none() => {
@@ -49,23 +53,33 @@ impl View {
             (Self::JsonRows(Some(columns)), Some(row)) => {
                 or_damaged(Unpacked::new(&row.1).filter(|own| own.has(columns)).map(|own| own.json_of(columns)))
             }
-            (Self::Columns, Some(result)) => Reply::Columns(result),
-            (Self::JsonColumns, Some(row)) => or_damaged(Unpacked::new(&row.1).map(|own| own.json_with_columns())),
+            (Self::Columns(columns), Some(entry)) => {
+                Reply::Columns { def: def.clone(), entry, columns: columns.clone() }
+            }
+            (Self::JsonColumns(columns), Some(row)) => {
+                or_damaged(Grid::new(def, &row.1, columns.as_deref()).map(|grid| grid.json()))
+            }
             (Self::Key | Self::ForWrite, Some(row)) => Reply::Bulk(row.0.to_vec()),
         }
     }
 
     /// Only a running command has a `protocol`, and only its reply can be kept for the next caller.
-    pub(super) fn need(&self, protocol: Option<Protocol>) -> Need<'_> {
+    pub(super) fn need(&self, def: &Definition, protocol: Option<Protocol>) -> Need<'_> {
         match (self, protocol) {
             (Self::Pairs(Some(columns)) | Self::Json(Some(columns)), _) => Need::Columns(columns),
-            (Self::Key, _) => Need::Columns(&[]),
-            (Self::ForWrite | Self::Rows(Some(_)) | Self::JsonRows(Some(_)) | Self::JsonColumns, _) | (_, None) => {
-                Need::Row
+            (Self::Columns(Some(columns)) | Self::JsonColumns(Some(columns)), _) => {
+                if def.as_table().is_some() {
+                    Need::Columns(columns)
+                } else {
+                    Need::Row
+                }
             }
+            (Self::Key, _) => Need::Columns(&[]),
+            (Self::ForWrite | Self::Rows(Some(_)) | Self::JsonRows(Some(_)), _) | (_, None) => Need::Row,
             (Self::Json(None) | Self::JsonRows(None), _) => Need::Reply(Form::Json),
             (Self::Pairs(None) | Self::Rows(None), Some(protocol)) => Need::Reply(Form::Pairs(protocol)),
-            (Self::Columns, Some(protocol)) => Need::Reply(Form::Columns(protocol)),
+            (Self::JsonColumns(None), _) => Need::Reply(Form::JsonColumns),
+            (Self::Columns(None), Some(protocol)) => Need::Reply(Form::Columns(protocol)),
         }
     }
 }

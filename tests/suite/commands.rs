@@ -108,7 +108,7 @@ fn commands_carry_docs_and_route_by_id() {
     assert!(
         rig.client
             .text("MYCACHE.HELP")
-            .contains("MYCACHE.GET table id [id ...] [FIELDS numcolumns column [column ...]] [JSON] [FRESH]")
+            .contains("MYCACHE.GET table id [id ...] [FIELDS numcolumns column [column ...]] [JSON] [COLUMNS] [FRESH]")
     );
     for (command, range) in [("get", "2 2 1"), ("mget", "2 2 1"), ("invalidate", "2 2 1"), ("status", "0 0 0")] {
         let info = rig.client.run(&format!("COMMAND INFO mycache.{command}")).into_sequence().unwrap().remove(0);

@@ -15,6 +15,7 @@ mod catalog;
 mod cluster;
 mod coalescing;
 mod collations;
+mod columns;
 mod commands;
 mod diagnosis;
 mod entries;
