@@ -3,7 +3,12 @@
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
+
+from mycache.errors import MycacheError
+
+Row = dict[str, Any]
 
 
 def _date(text: bytes) -> date | None:
@@ -57,3 +62,24 @@ def tuples(reply: Sequence[Any]) -> list[tuple[Any, ...]]:
         tuple([None if value is None else convert(value) for convert, value in zip(converters, row, strict=True)])
         for row in rows
     ]
+
+
+def dicts(reply: Sequence[Any]) -> list[Row]:
+    columns, rows = reply
+    keys, converters = _layout(tuple(map(tuple, columns)))
+    return [
+        {
+            key: None if value is None else convert(value)
+            for key, convert, value in zip(keys, converters, row, strict=True)
+        }
+        for row in rows
+    ]
+
+
+@lru_cache(maxsize=1024)
+def _layout(columns: tuple[tuple[bytes, bytes], ...]) -> tuple[list[str], list[Callable[[bytes], Any]]]:
+    keys = [name.decode() for name, _ in columns]
+    if len(set(keys)) < len(keys):
+        repeated = max(keys, key=keys.count)
+        raise MycacheError(f"ERR two columns are named '{repeated}', so a row cannot be a dict; rename one with AS")
+    return keys, [CONVERTERS[kind] for _, kind in columns]
