@@ -1,0 +1,3 @@
+export { MycacheError } from "./errors";
+export { Mycache } from "./mycache";
+export type * from "./types";
