@@ -80,11 +80,15 @@ def update(table: str, id: Values, values: Mapping[str, Value | None], *, upsert
     return _write(b"UPDATE", table, id, words.assignments(values), upsert, bool)
 
 
-def increment(
-    table: str, id: Values, column: str, amount: int | float | Decimal = 1, *, upsert: bool = False
-) -> Call[int | Decimal | None]:
+def increment(table: str, id: Values, column: str, amount: float | Decimal = 1, *, upsert: bool = False) -> Call[Any]:
     """Gives the new value, or None if there is no such row. With `upsert`, creates it instead."""
-    return _write(b"INCRBY", table, id, [word(column), word(amount)], upsert, _number)
+    # The reply tells only integers from other numbers.
+    kind = float if isinstance(amount, float) else Decimal
+
+    def convert(reply: int | bytes | None) -> Any:
+        return kind(reply.decode()) if isinstance(reply, bytes) else reply
+
+    return _write(b"INCRBY", table, id, [word(column), word(amount)], upsert, convert)
 
 
 def delete(table: str, id: Values) -> Call[bool]:
@@ -134,7 +138,3 @@ def _rows(reply: Any) -> list[Row]:
 
 def _row(reply: Any) -> Row | None:
     return None if reply is None else _rows(reply)[0]
-
-
-def _number(reply: int | bytes | None) -> int | Decimal | None:
-    return Decimal(reply.decode()) if isinstance(reply, bytes) else reply

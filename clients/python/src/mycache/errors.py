@@ -1,5 +1,7 @@
 """The module's errors."""
 
+import re
+
 from redis import exceptions
 
 # redis-py takes these codes off the message, and raises a class for each. A subclass comes before its base.
@@ -15,6 +17,8 @@ _CODES_OF_CLASSES = (
     (exceptions.OutOfMemoryError, "OOM"),
     (exceptions.BusyLoadingError, "LOADING"),
 )
+# It takes ERR off too, and leaves the codes that it does not know.
+_OTHER_CODE = re.compile(r"[A-Z]{4,} ")
 
 
 class MycacheError(exceptions.ResponseError):
@@ -31,11 +35,4 @@ def from_reply(error: exceptions.RedisError) -> MycacheError:
     for kind, code in _CODES_OF_CLASSES:
         if isinstance(error, kind):
             return MycacheError(f"{code} {text}")
-    # redis-py removes ERR too, and leaves the codes that it does not know.
-    return MycacheError(text if text.partition(" ")[0] in _OTHER_CODES else f"ERR {text}")
-
-
-_OTHER_CODES = frozenset(
-    "NOTABLE NOQUERY NOINDEX NOCOLUMN BADID WOULDBLOCK MYSQLDOWN MYSQLTIMEOUT MYSQLERR OVERLOADED "
-    "NOREPLICAS MISCONF UNBLOCKED BUSY".split()
-)
+    return MycacheError(text if _OTHER_CODE.match(text) else f"ERR {text}")

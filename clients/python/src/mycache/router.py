@@ -223,7 +223,7 @@ class Router:
         if self._cluster is None:
             return None
         try:
-            return self._cluster.get_node_from_key(route)
+            return self._cluster.get_node_from_key(route)  # type: ignore[arg-type]  # It takes bytes too.
         except exceptions.SlotNotCoveredError:
             return self._cluster.get_random_node()
 
