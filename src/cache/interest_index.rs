@@ -8,6 +8,7 @@ use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use indexmap::IndexMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::result_index::StoredResult;
 use crate::base::{HashSet, Hasher};
@@ -21,6 +22,7 @@ const MOST_TOUCHED: usize = 20_000;
 /// Removing a listing whose result has gone counts as this many comparisons.
 const COST_OF_REMOVAL: usize = 3;
 const TABLES_PRUNED_AT_ONCE: usize = 64;
+const ADDED_PER_CHECK: usize = 32;
 
 /// How a shelf's listings are keyed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +47,8 @@ pub struct Shelf {
     queries: HashSet<TableId>,
     /// The last listing that was checked for still having a result.
     checked: (Point, u64),
+    /// How many listings have been added since `keep_pace` last checked some.
+    unchecked: usize,
 }
 
 struct Listing {
@@ -80,12 +84,12 @@ pub struct InterestIndex {
 }
 
 /// The shelf for an interest, and the points under which it is listed there.
-fn place(interest: &Interest) -> (ShelfName, Vec<Point>) {
+fn place(interest: &Interest) -> (ShelfName, SmallVec<[Point; 2]>) {
     let listed = interest.tests.iter().find_map(|test| {
         let (shape, points) = match test.accepted {
-            Accepted::OneOf(ref points) => (Shape::Block(0), points.to_vec()),
-            Accepted::Between(low, Point::MAX) => (Shape::AtLeast, vec![low]),
-            Accepted::Between(Point::MIN, high) => (Shape::AtMost, vec![high]),
+            Accepted::OneOf(ref points) => (Shape::Block(0), points[..].into()),
+            Accepted::Between(low, Point::MAX) => (Shape::AtLeast, smallvec![low]),
+            Accepted::Between(Point::MIN, high) => (Shape::AtMost, smallvec![high]),
             Accepted::Between(low, high) => {
                 // Every other size is left out, which halves the number of shelves.
                 let bits = (Point::BITS - high.abs_diff(low).leading_zeros()).next_multiple_of(2).min(Point::BITS - 1);
@@ -95,7 +99,7 @@ fn place(interest: &Interest) -> (ShelfName, Vec<Point>) {
         };
         Some((Some((test.facet, shape)), points))
     });
-    listed.unwrap_or((None, vec![0]))
+    listed.unwrap_or((None, smallvec![0]))
 }
 
 impl InterestIndex {
@@ -103,8 +107,7 @@ impl InterestIndex {
         for (index, interest) in result.interests.iter().enumerate() {
             let (name, points) = place(interest);
             let shelf = self.tables.entry(interest.table).or_default().entry(name).or_default();
-            // Checking two for each new one keeps the dead listings fewer than the live ones.
-            shelf.prune(2 * points.len());
+            shelf.keep_pace(points.len());
             shelf.kinds = shelf.kinds.with(interest.kinds);
             shelf.queries.insert(query);
             for point in points {
@@ -163,6 +166,15 @@ impl Shape {
 impl Shelf {
     pub fn queries(&self) -> impl Iterator<Item = TableId> {
         self.queries.iter().copied()
+    }
+
+    /// Checking more than are added keeps the dead listings in proportion to the live ones.
+    fn keep_pace(&mut self, added: usize) {
+        self.unchecked += added;
+        if self.unchecked >= ADDED_PER_CHECK {
+            let count = std::mem::take(&mut self.unchecked) * 3 / 2;
+            self.prune(count);
+        }
     }
 
     fn prune(&mut self, count: usize) {

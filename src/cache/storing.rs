@@ -173,7 +173,7 @@ impl Storer<'_> {
             self.table.exotic_keys_mut().note(key, self.judge.memory().exotic_keys());
         }
         if *self.table.coverage() == Coverage::Binlog && !row.interests.is_empty() {
-            let result = self.table.index_mut().insert(key, &row.interests);
+            let result = self.table.index_mut().insert(key, row.interests.clone());
             self.interests.insert(self.table.id(), &result);
             self.table.index_mut().keep_pace(store);
         }

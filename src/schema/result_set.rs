@@ -1,4 +1,5 @@
 //! A query's result as it is stored: a hash with the result as JSON, and the same packed for other replies.
+//! A FIND's result has only the packed form, as it stands for a few rows of a table, and has to be as cheap to store.
 //!
 //! The packed form is a list of cells: one with a byte for each column's type, the columns' names, and then each row's
 //! values. A cell is its length plus one, in four bytes, and its bytes. NULL is a length of zero.
@@ -23,6 +24,7 @@ pub struct Heading {
     columns: Vec<Column>,
     packed: Vec<u8>,
     repeats_name: bool,
+    has_json: bool,
 }
 
 impl Heading {
@@ -32,7 +34,11 @@ impl Heading {
         columns.iter().for_each(|(name, _)| pack(&mut packed, Some(name.as_bytes())));
         let repeats_name = columns.iter().map(|(name, _)| name).collect::<HashSet<_>>().len() < columns.len();
         let columns = columns.into_iter().map(|(name, kind)| Column { name, json: kind.json_form() });
-        Self { columns: columns.collect(), packed, repeats_name }
+        Self { columns: columns.collect(), packed, repeats_name, has_json: true }
+    }
+
+    pub fn without_json(self) -> Self {
+        Self { has_json: false, ..self }
     }
 
     pub fn len(&self) -> usize {
@@ -42,36 +48,42 @@ impl Heading {
 
 pub struct Builder<'a> {
     heading: &'a Heading,
-    json: Vec<u8>,
+    json: Option<Vec<u8>>,
     packed: Vec<u8>,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(heading: &'a Heading) -> Self {
         // Most results have a row or two, and should not have to grow for them.
-        let [mut json, mut packed] = [(); 2].map(|()| Vec::with_capacity(4 * heading.packed.len()));
-        json.push(b'[');
-        packed.extend_from_slice(&heading.packed);
-        Self { heading, json, packed }
+        let starting_with = |start: &[u8]| {
+            let mut bytes = Vec::with_capacity(4 * heading.packed.len());
+            bytes.extend_from_slice(start);
+            bytes
+        };
+        Self { heading, json: heading.has_json.then(|| starting_with(b"[")), packed: starting_with(&heading.packed) }
     }
 
     pub fn push<'v>(&mut self, value: impl Fn(usize) -> Option<&'v [u8]>) {
-        if self.json.len() > 1 {
-            self.json.push(b',');
+        if let Some(json) = &mut self.json {
+            if json.len() > 1 {
+                json.push(b',');
+            }
+            let columns = self.heading.columns.iter().enumerate();
+            json::push_object(json, columns.map(|(index, column)| (column, value(index))));
         }
-        let columns = self.heading.columns.iter().enumerate();
-        json::push_object(&mut self.json, columns.map(|(index, column)| (column, value(index))));
         (0..self.heading.len()).for_each(|index| pack(&mut self.packed, value(index)));
     }
 
     pub fn size(&self) -> usize {
-        self.json.len() + self.packed.len()
+        self.json.as_ref().map_or(0, Vec::len) + self.packed.len()
     }
 
-    pub fn finish(mut self) -> Row {
-        self.json.push(b']');
-        let mut row = Row::new(2, self.size());
-        row.set(JSON, if self.heading.repeats_name { b"" } else { &self.json });
+    pub fn finish(self) -> Row {
+        let mut row = Row::new(2, self.size() + 1);
+        if let Some(mut json) = self.json {
+            json.push(b']');
+            row.set(JSON, if self.heading.repeats_name { b"" } else { &json });
+        }
         row.set(PACKED, &self.packed);
         row
     }
@@ -82,9 +94,21 @@ fn pack(packed: &mut Vec<u8>, value: Option<&[u8]>) {
     packed.extend_from_slice(value.unwrap_or_default());
 }
 
-/// The result as an array of objects. `None` if two columns have one name, so that its rows cannot be objects.
-pub fn as_json(row: &Row) -> Option<&[u8]> {
-    row.get(JSON).filter(|json| !json.is_empty())
+/// Whether two columns have one name, so that the result's rows cannot be objects.
+pub fn repeats_name(row: &Row) -> bool {
+    row.get(JSON) == Some(b"")
+}
+
+/// The result as an array of objects, with these columns or all. `None` if someone has damaged the hash.
+pub fn as_json(row: &Row, columns: Option<&[usize]>) -> Option<Vec<u8>> {
+    if let (Some(json), None) = (row.get(JSON), columns) {
+        return Some(json.to_vec());
+    }
+    let result = Unpacked::new(row)?;
+    match columns {
+        Some(columns) => result.has(columns).then(|| result.json_of(columns)),
+        None => Some(result.json_of(&Vec::from_iter(0..result.types.len()))),
+    }
 }
 
 pub struct Unpacked<'a> {
@@ -129,7 +153,7 @@ impl<'a> Unpacked<'a> {
     }
 
     /// An array of objects with only these columns.
-    pub fn json_of(&self, picked: &[usize]) -> Vec<u8> {
+    fn json_of(&self, picked: &[usize]) -> Vec<u8> {
         let (columns, mut json): (Vec<_>, _) = (picked.iter().map(|&index| self.column(index)).collect(), Vec::new());
         json::push_array(&mut json, self.rows(), |json, row| {
             json::push_object(json, columns.iter().zip(picked).map(|(column, &index)| (column, row[index])));

@@ -1,6 +1,7 @@
 //! A row's values in column order, packed into one buffer.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::{Interest, Key, Notes};
 
@@ -9,7 +10,7 @@ pub struct Row {
     bytes: Vec<u8>,
     values: Vec<Option<Range<usize>>>,
     /// For a query's result, on its way from MySQL: what it depends on.
-    pub interests: Box<[Interest]>,
+    pub interests: Arc<[Interest]>,
     /// For a table's row, on its way from MySQL: its ancestors.
     pub notes: Notes,
 }

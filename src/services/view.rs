@@ -5,8 +5,7 @@ use std::rc::Rc;
 use super::reads::MaybeRow;
 use crate::base::error::{Code, Error};
 use crate::ports::{Form, Need, Protocol, Reply};
-use crate::schema::result_set::{self, Unpacked};
-use crate::schema::{Definition, Grid, json};
+use crate::schema::{Definition, Grid, json, result_set};
 
 const LARGE_ROW: usize = 16 << 10;
 
@@ -45,14 +44,11 @@ impl View {
             (_, None) => Reply::Nil,
             (Self::Pairs(columns), Some(row)) => Reply::Row { def: def.clone(), row, columns: columns.clone() },
             (Self::Json(columns), Some(row)) => Reply::Bulk(json::object(def.fields(), &row.1, columns.as_deref())),
-            (Self::Rows(_) | Self::JsonRows(_), Some(row)) if result_set::as_json(&row.1).is_none() => {
+            (Self::Rows(_) | Self::JsonRows(_), Some(row)) if result_set::repeats_name(&row.1) => {
                 Reply::Error(Code::NoQuery.because("two columns have one name; use COLUMNS, or rename one with AS"))
             }
             (Self::Rows(columns), Some(result)) => Reply::Rows { result, columns: columns.clone() },
-            (Self::JsonRows(None), Some(row)) => or_damaged(result_set::as_json(&row.1).map(<[u8]>::to_vec)),
-            (Self::JsonRows(Some(columns)), Some(row)) => {
-                or_damaged(Unpacked::new(&row.1).filter(|own| own.has(columns)).map(|own| own.json_of(columns)))
-            }
+            (Self::JsonRows(columns), Some(row)) => or_damaged(result_set::as_json(&row.1, columns.as_deref())),
             (Self::Columns(columns), Some(entry)) => {
                 Reply::Columns { def: def.clone(), entry, columns: columns.clone() }
             }

@@ -125,6 +125,7 @@ impl<'a> Collector<'a> {
                 known.get(index).filter(is_same).cloned().unwrap_or_else(|| (column.name_str().into(), false));
             (name, if is_json { ValueType::Json } else { type_of(column) })
         };
-        Heading::new(columns.iter().enumerate().map(describe).collect())
+        let heading = Heading::new(columns.iter().enumerate().map(describe).collect());
+        if self.fetch.query.find_plan().is_some() { heading.without_json() } else { heading }
     }
 }
