@@ -7,6 +7,7 @@ mod presence;
 mod problem;
 pub mod shares;
 mod time;
+mod words;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -15,6 +16,7 @@ pub use presence::Presence;
 pub use problem::Problem;
 pub use shares::Shares;
 pub use time::{Clock, Tick};
+pub use words::Words;
 
 /// Seeded at random, so that no client can choose keys that collide.
 #[cfg(not(test))]

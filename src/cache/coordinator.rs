@@ -379,7 +379,7 @@ impl Cache {
     pub fn want(&mut self, id: TableId, key: Key, ticket: Ticket, wants_fresh: bool, deadline: Tick) {
         let Some(table) = self.tables.get_mut(id) else { return self.turns.add_orphan(ticket) };
         table.stats_mut().add(Count::Misses);
-        let readers = Readers { tickets: vec![ticket], deadline, wants_fresh, is_reload: false };
+        let readers = Readers { tickets: [ticket].into(), deadline, wants_fresh, is_reload: false };
         batches::enqueue(table, key, readers, Judge::new(&self.rules, &self.feeds, &self.shard), &mut self.turns);
     }
 

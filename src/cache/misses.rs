@@ -5,13 +5,14 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use smallvec::SmallVec;
+
 use super::BatchSize;
+use super::recent_changes::ReadStart;
 use crate::base::{HashMap, Hasher, Tick};
 use crate::config::Rules;
 use crate::schema::{Key, QueryDef};
-use indexmap::IndexMap;
-
-use super::recent_changes::ReadStart;
 
 /// The most that the keys of one batch add up to, which keeps its SQL short.
 const MOST_KEY_BYTES: usize = 256 << 10;
@@ -31,7 +32,7 @@ pub struct Ticket {
 /// Those who wait for one key.
 #[derive(Clone, Default)]
 pub struct Readers {
-    pub tickets: Vec<Ticket>,
+    pub tickets: SmallVec<[Ticket; 1]>,
     /// When the last of them gives up.
     pub deadline: Tick,
     pub wants_fresh: bool,
@@ -177,7 +178,7 @@ impl Misses {
 
     /// Has the key left out of the next batch, if this is its only reader.
     pub fn withdraw(&mut self, key: &[u8], ticket: Ticket) {
-        if let Some(readers) = self.queued.get_mut(key).filter(|own| own.tickets == [ticket] && !own.is_reload) {
+        if let Some(readers) = self.queued.get_mut(key).filter(|own| *own.tickets == [ticket] && !own.is_reload) {
             *readers = Readers::default();
         }
     }

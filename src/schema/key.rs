@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
-pub type Key = SmallVec<[u8; 48]>;
+pub type Key = SmallVec<[u8; 56]>;
 
 /// What every key of a table starts with.
 pub fn stem(prefix: &str, label: &str) -> Key {

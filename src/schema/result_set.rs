@@ -6,6 +6,8 @@
 
 use std::sync::LazyLock;
 
+use smallvec::SmallVec;
+
 use super::{Column, JsonForm, Row, ValueType, json};
 use crate::base::HashSet;
 
@@ -112,9 +114,9 @@ pub fn as_json(row: &Row, columns: Option<&[usize]>) -> Option<Vec<u8>> {
 }
 
 pub struct Unpacked<'a> {
-    pub types: Vec<ValueType>,
+    pub types: SmallVec<[ValueType; 32]>,
     /// The names, and then the values.
-    cells: Vec<Option<&'a [u8]>>,
+    cells: SmallVec<[Option<&'a [u8]>; 32]>,
 }
 
 impl<'a> Unpacked<'a> {
@@ -129,8 +131,8 @@ impl<'a> Unpacked<'a> {
                 length => rest.split_off(..length - 1).map(Some),
             }
         };
-        let types: Vec<_> = next()??.iter().map(|&number| ValueType::from_repr(number)).collect::<Option<_>>()?;
-        let cells: Vec<_> = std::iter::from_fn(next).collect();
+        let types: SmallVec<_> = next()??.iter().map(|&number| ValueType::from_repr(number)).collect::<Option<_>>()?;
+        let cells: SmallVec<_> = std::iter::from_fn(next).collect();
         (!cells.is_empty() && cells.len().is_multiple_of(types.len())).then_some(Self { types, cells })
     }
 

@@ -9,7 +9,7 @@ use super::reads::{self, Read};
 use super::scheduler::Gathering;
 use super::{Call, Context, NoReply, Outcome, misses};
 use crate::base::error::{Code, Error};
-use crate::base::{HashMap, HashSet, Presence, Tick};
+use crate::base::{HashMap, HashSet, Presence, Tick, Words};
 use crate::ports::{Access, CallId, Command, Finished, Reply, Waiter};
 use crate::schema::TableId;
 
@@ -19,7 +19,7 @@ const PATIENCE: u32 = 10;
 pub struct Waiting {
     waiter: Box<dyn Waiter>,
     command: &'static Command,
-    arguments: Vec<Box<[u8]>>,
+    arguments: Words,
     arrived: Tick,
     /// When it last began to wait.
     parked: Tick,
@@ -46,7 +46,7 @@ impl Waiting {
         Self {
             waiter,
             command,
-            arguments: arguments.iter().map(|&argument| argument.into()).collect(),
+            arguments: Words::new(arguments),
             arrived,
             parked: arrived,
             deadline: arrived.after(timeout),
@@ -105,7 +105,7 @@ impl Waiting {
         is_cluster: bool,
         handler: impl FnOnce(&Call) -> Outcome,
     ) -> Outcome {
-        let arguments: Vec<&[u8]> = self.arguments.iter().map(|argument| &**argument).collect();
+        let arguments: Vec<&[u8]> = self.arguments.iter().collect();
         self.read = None;
         self.waiter.admit(self.command, &arguments, db)?;
         handler(&Call {

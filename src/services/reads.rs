@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::scheduler::Gathering;
 use super::tables::{Loaded, TableRef};
 use super::{Call, Context, NoReply, Outcome, View};
@@ -53,7 +55,7 @@ pub trait Overlay {
 /// A request that waits for some of its rows.
 pub struct Read {
     request: Request,
-    items: Vec<Item>,
+    items: SmallVec<[Item; 1]>,
     missing: usize,
     /// Set if it is for many rows, or part of a BATCH.
     gathering: Option<Rc<Gathering>>,
@@ -66,7 +68,7 @@ enum Item {
 
 impl Read {
     fn new(request: Request, gathering: Option<Rc<Gathering>>) -> Self {
-        Self { request, items: Vec::new(), missing: 0, gathering }
+        Self { request, items: SmallVec::new(), missing: 0, gathering }
     }
 
     pub(super) fn request(&self) -> &Request {
