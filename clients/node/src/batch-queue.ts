@@ -19,8 +19,7 @@ export interface Carrier {
 export class BatchQueue {
   readonly #pool: Pool;
   readonly #carrier: Carrier;
-  /** In order of arrival. */
-  readonly #waiting = new Set<Read>();
+  readonly #waiting: Read[] = [];
   #hasAsked = false;
 
   constructor(pool: Pool, carrier: Carrier) {
@@ -29,22 +28,20 @@ export class BatchQueue {
   }
 
   add(read: Read): void {
-    this.#waiting.add(read);
+    this.#waiting.push(read);
     this.#askForConnection();
   }
 
   #askForConnection(): void {
-    if (this.#hasAsked || this.#waiting.size === 0) return;
+    if (this.#hasAsked || this.#waiting.length === 0) return;
     this.#hasAsked = true;
     // The caller first adds the rest of its reads.
     queueMicrotask(() => {
       this.#pool
         .use((connection) => this.#sendNext(connection))
         .catch((error: MycacheError) => {
-          const reads = [...this.#waiting];
-          this.#waiting.clear();
           this.#hasAsked = false;
-          this.#carrier.refuse(reads, error);
+          this.#carrier.refuse(this.#waiting.splice(0), error);
         });
     });
   }
@@ -52,10 +49,10 @@ export class BatchQueue {
   async #sendNext(connection: Connection): Promise<void> {
     const command: Word[] = ["MYCACHE.BATCH"];
     const reads: Read[] = [];
-    let bytes = 0;
+    let [taken, bytes] = [0, 0];
     for (const read of this.#waiting) {
       if (reads.length === MOST_READS || bytes > MOST_BYTES || (read.goesAlone && reads.length > 0)) break;
-      this.#waiting.delete(read);
+      taken++;
       if (read.isAnswered) continue;
       reads.push(read);
       command.push(String(read.words.length));
@@ -65,6 +62,7 @@ export class BatchQueue {
       }
       if (read.goesAlone) break;
     }
+    this.#waiting.splice(0, taken);
     this.#hasAsked = false;
     this.#askForConnection();
     if (reads.length > 0) await this.#carrier.send(connection, command, reads);

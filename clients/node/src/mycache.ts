@@ -1,8 +1,8 @@
+import { Calls } from "./calls";
 import { Commands } from "./commands";
 import { driverFor } from "./drivers";
-import { closed, MycacheError } from "./errors";
 import { Reader } from "./reader";
-import { hasColumns, Results } from "./results";
+import { Selects } from "./selects";
 import { Topology } from "./topology";
 import type { FindOptions, GetOptions, Id, IdPart, MycacheOptions, Parameter, QueryOptions } from "./types";
 import type { ParameterList, RedisClient, Row, Table, Values, WriteOptions } from "./types";
@@ -13,14 +13,9 @@ import { idPart, numeric, type Written } from "./written";
 /** Calls the mycache module on connections of its own, which it opens with the settings of the given client. */
 export class Mycache {
   readonly #topology: Topology;
-  readonly #reader: Reader;
+  readonly #selects: Selects;
   readonly #commands: Commands;
-  readonly #results = new Results();
-  /** For each table, a number of values that is known to make a whole id. */
-  readonly #idLengths = new Map<string, number>();
-  #callsUnderWay = 0;
-  #onNoCalls: (() => void) | undefined;
-  #closed: Promise<void> | undefined;
+  readonly #calls = new Calls();
 
   constructor(client: RedisClient, { timeoutMs = 5000, connections = 8 }: MycacheOptions = {}) {
     for (const [name, value] of Object.entries({ timeoutMs, connections })) {
@@ -30,34 +25,25 @@ export class Mycache {
       }
     }
     this.#topology = new Topology(driverFor(client, timeoutMs), { timeoutMs, connections });
-    this.#reader = new Reader(this.#topology, timeoutMs);
+    this.#selects = new Selects(new Reader(this.#topology, this.#calls, timeoutMs));
     this.#commands = new Commands(this.#topology, timeoutMs);
   }
 
   /** The row with this primary key, or null. */
-  get<T = Row>(table: string, id: Id, options: GetOptions = {}): Promise<T | null> {
-    return this.#call(async () => {
-      const parts = words.id(id);
-      const reply = await this.#reader.read(["GET", words.word(table), ...parts, ...words.readOptions(options)]);
-      if (reply !== null && !hasColumns(reply)) throw new MycacheError(`BADID the id for ${table} has too few parts`);
-      // The module may have taken an option for the id's last part. Without options, it refuses a short id.
-      if (reply === null && this.#idLengths.get(table) !== parts.length)
-        await this.#reader.read(["GET", table, ...parts]);
-      this.#idLengths.set(table, parts.length);
-      return reply === null ? null : (this.#results.objects(table, reply)[0] as T);
-    });
+  get<T = Row>(table: string, id: Id, options?: GetOptions): Promise<T | null> {
+    return this.#read(() => this.#selects.row(table, id, options));
   }
 
   /** The rows whose columns have these values, in primary-key order. The columns must lead an index. */
-  find<T = Row>(table: string, where: Readonly<Record<string, Parameter>>, options: FindOptions = {}): Promise<T[]> {
-    return this.#call(() => this.#select("FIND", table, words.conditions(where), options)) as Promise<T[]>;
+  find<T = Row>(table: string, where: Readonly<Record<string, Parameter>>, options?: FindOptions): Promise<T[]> {
+    return this.#read(() => this.#selects.rows("FIND", table, words.conditions(where), options));
   }
 
   /** The rows of a query in the catalog. */
   query(name: string, parameters: ParameterList, options: QueryOptions & { columns: true }): Promise<Table>;
   query<T = Row>(name: string, parameters?: ParameterList, options?: QueryOptions & { columns?: false }): Promise<T[]>;
-  query(name: string, parameters: ParameterList = [], options: QueryOptions = {}): Promise<unknown> {
-    return this.#call(() => this.#select("QUERY", name, words.list(parameters), options));
+  query(name: string, parameters: ParameterList = [], options?: QueryOptions): Promise<unknown> {
+    return this.#read(() => this.#selects.rows("QUERY", name, words.list(parameters), options));
   }
 
   /** The rows of a SELECT, with `?` for each parameter. If it fails with the code NOQUERY, ask MySQL instead. */
@@ -67,13 +53,13 @@ export class Mycache {
     parameters?: ParameterList,
     options?: QueryOptions & { columns?: false },
   ): Promise<T[]>;
-  sql(statement: string, parameters: ParameterList = [], options: QueryOptions = {}): Promise<unknown> {
-    return this.#call(() => this.#select("SQL", statement, words.list(parameters), options));
+  sql(statement: string, parameters: ParameterList = [], options?: QueryOptions): Promise<unknown> {
+    return this.#read(() => this.#selects.rows("SQL", statement, words.list(parameters), options));
   }
 
   /** Gives the new row's id; an array for a composite key. */
   insert(table: string, values: Values): Promise<IdPart | IdPart[]> {
-    return this.#call(async () => {
+    return this.#calls.run(async () => {
       const id = (await this.#write("INSERT", table, words.assignments(values))) as Written | Written[];
       return Array.isArray(id) ? id.map((part) => idPart(part, values)) : idPart(id, values);
     });
@@ -81,7 +67,7 @@ export class Mycache {
 
   /** Gives false if there is no such row. */
   update(table: string, id: Id, values: Values, options: WriteOptions = {}): Promise<boolean> {
-    return this.#call(async () => {
+    return this.#calls.run(async () => {
       const rest = [...words.id(id), ...words.assignments(values), ...words.writeOptions(options)];
       return (await this.#write("UPDATE", table, rest)) === "1";
     });
@@ -95,7 +81,7 @@ export class Mycache {
     amount: number | bigint | string = 1,
     options: WriteOptions = {},
   ): Promise<number | bigint | string | null> {
-    return this.#call(async () => {
+    return this.#calls.run(async () => {
       const rest = [...words.id(id), ...words.list([column, amount]), ...words.writeOptions(options)];
       const value = (await this.#write("INCRBY", table, rest)) as Written | null;
       return value === null ? null : numeric(value);
@@ -104,42 +90,34 @@ export class Mycache {
 
   /** Gives false if there is no such row. */
   delete(table: string, id: Id): Promise<boolean> {
-    return this.#call(async () => (await this.#write("DELETEROW", table, words.id(id))) === "1");
+    return this.#calls.run(async () => (await this.#write("DELETEROW", table, words.id(id))) === "1");
   }
 
   /** Resolves once reads show everything that MySQL had committed before the call. */
   sync(): Promise<void> {
-    return this.#call(() => this.#commands.broadcast("MYCACHE.SYNC"));
+    return this.#calls.run(() => this.#commands.broadcast("MYCACHE.SYNC"));
   }
 
   /** Resolves once every write that was queued before the call has been applied or rejected. */
   drain(): Promise<void> {
-    return this.#call(() => this.#commands.broadcast("MYCACHE.DRAIN"));
+    return this.#calls.run(() => this.#commands.broadcast("MYCACHE.DRAIN"));
   }
 
   /** Lets the calls under way finish, then closes the package's connections. The given client stays open. */
-  close(): Promise<void> {
-    this.#closed ??= new Promise<void>((resolve) => {
-      this.#onNoCalls = resolve;
-      if (this.#callsUnderWay === 0) resolve();
-    }).then(() => this.#topology.close());
-    return this.#closed;
+  async close(): Promise<void> {
+    await this.#calls.end();
+    this.#topology.close();
   }
 
-  async #call<T>(work: () => Promise<T>): Promise<T> {
-    if (this.#closed) throw closed();
-    this.#callsUnderWay++;
+  /** Turns a wrong argument into a rejection, as an async function would. */
+  #read<T>(start: () => Promise<unknown>): Promise<T> {
     try {
-      return await work();
-    } finally {
-      if (--this.#callsUnderWay === 0) this.#onNoCalls?.();
+      this.#calls.admit();
+      return start() as Promise<T>;
+    } catch (thrown) {
+      const error = thrown as Error;
+      return Promise.reject(error);
     }
-  }
-
-  async #select(command: string, source: string, values: Word[], options: FindOptions & QueryOptions) {
-    const reply = await this.#reader.read([command, words.word(source), ...values, ...words.readOptions(options)]);
-    if (!hasColumns(reply)) throw new MycacheError(`ERR too few values were given for ${command} ${source}`);
-    return options.columns ? this.#results.table(source, reply) : this.#results.objects(source, reply);
   }
 
   #write(command: string, table: string, rest: Word[]): Promise<unknown> {

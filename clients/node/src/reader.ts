@@ -1,17 +1,17 @@
 /** Gathers the reads of one tick, sends them to their servers, and sees each to its answer. */
 
 import { BatchQueue } from "./batch-queue";
+import type { Calls } from "./calls";
 import type { Connection } from "./connection";
-import { fromClient, isError, type MycacheError, timedOut } from "./errors";
+import { fromClient, isError, type MycacheError } from "./errors";
 import { Peeker } from "./peeker";
-import { Read } from "./read";
+import type { Convert, Read } from "./read";
 import { pauseAfter } from "./retries";
 import type { Server } from "./server";
+import { Tick } from "./tick";
 import type { Topology } from "./topology";
 import type { Word } from "./words";
 
-/** Unanswered reads are looked at after this long, and then at three times their age. */
-const FIRST_LOOK_MS = 10;
 /** A batch that takes this long has a slow miss in it. */
 const SLOW_BATCH_MS = 90;
 /** The module's errors for a read whose rows, with those of other reads, are more than it will hold. */
@@ -26,27 +26,29 @@ export class Reader {
   readonly #topology: Topology;
   readonly #timeoutMs: number;
   readonly #lanes = new Map<Server, Lane>();
-  #gathered: Read[] = [];
+  readonly #calls: Calls;
+  #gathering: Tick | undefined;
 
-  constructor(topology: Topology, timeoutMs: number) {
+  constructor(topology: Topology, calls: Calls, timeoutMs: number) {
     this.#topology = topology;
+    this.#calls = calls;
     this.#timeoutMs = timeoutMs;
   }
 
-  /** Takes the words of a read, without `MYCACHE.`. */
-  read(words: Word[]): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      // Unlike nextTick, this also gathers the reads of all the requests that have just arrived.
-      if (this.#gathered.length === 0) setImmediate(() => this.#sendGathered());
-      this.#gathered.push(new Read(words, resolve, reject));
-    });
+  read(words: Word[], convert: Convert): Promise<unknown> {
+    return (this.#gathering ??= this.#startGathering()).add(words, convert).result;
   }
 
-  #sendGathered(): void {
-    const reads = this.#gathered;
-    this.#gathered = [];
-    this.#watch(reads, 0);
-    void this.#route(reads);
+  #startGathering(): Tick {
+    this.#calls.started();
+    const tick = new Tick(() => this.#calls.finished());
+    // Unlike nextTick, this also gathers the reads of all the requests that have just arrived.
+    setImmediate(() => {
+      this.#gathering = undefined;
+      tick.watch(this.#timeoutMs, (read, ageMs) => this.#peekIfStuck(read, ageMs));
+      void this.#route(tick.reads);
+    });
+    return tick;
   }
 
   async #route(reads: Read[]): Promise<void> {
@@ -107,25 +109,10 @@ export class Reader {
     }
   }
 
-  /** Peeks for the reads that are stuck, and fails them when their time is up. */
-  #watch(reads: Read[], ageMs: number): void {
-    const nextAgeMs = Math.min(Math.max(FIRST_LOOK_MS, 3 * ageMs), this.#timeoutMs);
-    const look = () => {
-      const open = reads.filter((read) => !read.isAnswered);
-      if (open.length === 0) return;
-      if (nextAgeMs === this.#timeoutMs) {
-        const error = timedOut("Redis did not answer", this.#timeoutMs);
-        return open.forEach((read) => read.fail(error));
-      }
-      for (const read of open) {
-        const { server, batchSize } = read;
-        const isStuck =
-          batchSize === undefined ? server?.forReads.isExhausted : batchSize > 1 && nextAgeMs >= SLOW_BATCH_MS;
-        if (server && isStuck) this.#laneTo(server).peeker.peek(read);
-      }
-      this.#watch(open, nextAgeMs);
-    };
-    // Whatever a read waits for has a timer of its own, which keeps the process alive.
-    setTimeout(look, nextAgeMs - ageMs).unref();
+  #peekIfStuck(read: Read, ageMs: number): void {
+    const { server, batchSize } = read;
+    if (!server) return;
+    const isStuck = batchSize === undefined ? server.forReads.isExhausted : batchSize > 1 && ageMs >= SLOW_BATCH_MS;
+    if (isStuck) this.#laneTo(server).peeker.peek(read);
   }
 }

@@ -42,10 +42,15 @@ export function conditions(where: Values): Word[] {
   return [columns.join(","), ...Object.values(where).map(word)];
 }
 
-/** COLUMNS comes first, so that the reply shows if the module has taken it for a missing value. */
-export function readOptions(options: FindOptions): Word[] {
+/** COLUMNS is the first option, so that the reply shows if the module has taken it for a missing value. */
+export function read(command: string, source: string, values: Word[], options: FindOptions | undefined): Word[] {
+  // The usual case is spelled out, because an array that grows leaves much garbage.
+  const words =
+    values.length === 1
+      ? [command, word(source), values[0] as Word, "COLUMNS", "JSON"]
+      : [command, word(source), ...values, "COLUMNS", "JSON"];
+  if (options === undefined) return words;
   const { fields, limit, fresh } = object(options, "options");
-  const words: Word[] = ["COLUMNS", "JSON"];
   if (fields !== undefined) words.push(...counted("FIELDS", list(fields)));
   if (limit !== undefined) words.push("LIMIT", word(limit));
   if (fresh) words.push("FRESH");
