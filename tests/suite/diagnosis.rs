@@ -29,6 +29,7 @@ fn doing_what_doctor_prints_leaves_no_problem() {
         "no primary key",
         "REFERENCES",
         "passwordHash, api_key.",
+        "then reads those from MySQL every time",
         "maxmemory",
         "appendonly",
         "key of resets looks like a secret",

@@ -238,7 +238,10 @@ impl Examination<'_> {
         if !others.is_empty() {
             let excluded = others.iter().copied().chain(def.policy.exclude.iter().map(String::as_str));
             let what = format!(
-                "{} serves columns that look like secrets: {}. Set this in the file that mycache.catalog names, then run MYCACHE.RELOAD:",
+                "{} serves columns that look like secrets: {}. Excluding them has a cost: rows come without them, and \
+                MYCACHE.SQL refuses each statement that names them or selects *. A framework that loads whole rows, as \
+                Django does for the logged-in user, then reads those from MySQL every time. To exclude them, set this in \
+                the file that mycache.catalog names, then run MYCACHE.RELOAD:",
                 def.label,
                 others.join(", ")
             );
