@@ -8,7 +8,7 @@ import mysql from "mysql2/promise";
 import { createClient } from "redis";
 
 const [redisPort, mysqlPort] = process.argv.slice(2).map(Number);
-const [host, REQUESTS, TRIALS, WARM_UPS] = ["127.0.0.1", 500, 31, 10];
+const [host, REQUESTS, TRIALS, WARM_UPS] = ["127.0.0.1", 500, 61, 20];
 const median = (numbers) => numbers.toSorted((a, b) => a - b)[numbers.length >> 1];
 
 const ioredis = new Redis({ host, port: redisPort, enableAutoPipelining: true });
@@ -47,7 +47,8 @@ async function burst(client, read, firstId) {
     worstGet = Math.max(worstGet, performance.now() - sent);
     await sleep(1);
   }
-  return { request: median(await requests), worstGet };
+  const times = await requests;
+  return { request: median(times), last: Math.max(...times), worstGet };
 }
 
 /** Gives the time of one request, with none beside it. */
@@ -70,17 +71,19 @@ async function compare(title, client, ways, run, nextIds) {
   }
   const figure = (name, field) => median(results[name].map((result) => result[field]));
   const shown = (ms) => (ms === undefined ? "" : `${ms.toPrecision(3)} ms`);
+  const beside = (name, field) => {
+    const [own, other] = [figure("the package", field), figure(name, field)];
+    return name === "the package" || !own ? shown(other) : `${shown(other)}, ${(other / own).toFixed(2)}x`;
+  };
   for (const name of Object.keys(ways)) {
-    const ratio = (figure(name, "request") / figure("the package", "request")).toFixed(2);
-    console.log(
-      `| ${title} | ${name} | ${shown(figure(name, "request"))} | ${ratio}x | ${shown(figure(name, "worstGet"))} |`,
-    );
+    const cells = [title, name, beside(name, "request"), beside(name, "last"), shown(figure(name, "worstGet"))];
+    console.log(`| ${cells.join(" | ")} |`);
   }
 }
 
 const roundTrip = await oneByOne(ioredis, async (id) => (await pools[0].query("DO 0"), { id }), 1);
 console.log(`A round trip to MySQL takes ${roundTrip.request.toFixed(2)} ms.\n`);
-console.log("| Load | Way | Median request | Against the package | Worst GET meanwhile |\n|---|---|---|---|---|");
+console.log("| Load | Way | Median request | Last request | Worst GET meanwhile |\n|---|---|---|---|---|");
 let lastId = 1;
 const [unread, same] = [() => (lastId += REQUESTS), () => 1];
 for (const [name, { client, send }] of Object.entries(clients)) {

@@ -4,8 +4,8 @@ import type { Pool } from "./pool";
 import type { Read } from "./read";
 import type { Word } from "./words";
 
-/** Well below the module's limits, so that one batch holds up neither Redis nor the event loop for long. */
-const MOST_READS = 1000;
+/** Far below the module's limit. In a burst, Redis and MySQL then work on one batch while Node encodes or decodes another. */
+const MOST_READS = 128;
 const MOST_BYTES = 1 << 20;
 
 export interface Carrier {

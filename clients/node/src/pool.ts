@@ -1,6 +1,8 @@
 import type { Connection } from "./connection";
 import { closed, type MycacheError, timedOut } from "./errors";
 
+const STALLED_MS = 5;
+
 interface Waiter {
   resolve(connection: Connection): void;
   reject(error: MycacheError): void;
@@ -18,6 +20,7 @@ export class Pool {
   /** In order of arrival. */
   readonly #waiters = new Set<Waiter>();
   #opening = 0;
+  #lastLentAt = 0;
   #isClosed = false;
 
   constructor(open: () => Promise<Connection>, size: number, timeoutMs: number) {
@@ -26,14 +29,16 @@ export class Pool {
     this.#timeoutMs = timeoutMs;
   }
 
-  /** Whether a caller has to wait for another to finish. */
-  get isExhausted(): boolean {
-    return this.#lent.size > 0 && this.#idle.length === 0 && this.#opening === 0;
+  /** Whether every connection is lent out, and none has changed hands lately. */
+  get isStalled(): boolean {
+    const isExhausted = this.#lent.size > 0 && this.#idle.length === 0 && this.#opening === 0;
+    return isExhausted && performance.now() - this.#lastLentAt > STALLED_MS;
   }
 
   async use<T>(work: (connection: Connection) => Promise<T>): Promise<T> {
     if (this.#isClosed) throw closed();
     const connection = this.#takeIdle() ?? (await this.#wait());
+    this.#lastLentAt = performance.now();
     try {
       return await work(connection);
     } finally {

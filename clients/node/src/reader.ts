@@ -112,7 +112,7 @@ export class Reader {
   #peekIfStuck(read: Read, ageMs: number): void {
     const { server, batchSize } = read;
     if (!server) return;
-    const isStuck = batchSize === undefined ? server.forReads.isExhausted : batchSize > 1 && ageMs >= SLOW_BATCH_MS;
+    const isStuck = batchSize === undefined ? server.forReads.isStalled : batchSize > 1 && ageMs >= SLOW_BATCH_MS;
     if (isStuck) this.#laneTo(server).peeker.peek(read);
   }
 }

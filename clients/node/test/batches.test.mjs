@@ -40,11 +40,11 @@ for (const [name, make] of clients) {
   });
 }
 
-test("the reads of one tick are one BATCH", async (t) => {
+test("up to 128 reads of one tick are one BATCH", async (t) => {
   const cache = await open(t);
   const read = () =>
     Promise.all([
-      ...range(200).map((id) => cache.get("users", id)),
+      ...range(125).map((id) => cache.get("users", id)),
       cache.find("users", { team: 1 }),
       cache.query("team", 1),
       Promise.resolve().then(() => cache.sql("SELECT id FROM users WHERE id = 1")),
@@ -90,12 +90,12 @@ test("more reads than a batch may have are split", async (t) => {
 
 test("more bytes than a batch may have are split", async (t) => {
   await sql(`CREATE TABLE large (id INT PRIMARY KEY, text LONGTEXT);
-    INSERT INTO large SELECT id, REPEAT('x', 1000000) FROM slow WHERE id <= 150`);
+    INSERT INTO large SELECT id, REPEAT('x', 1500000) FROM slow WHERE id <= 100`);
   const cache = await open(t);
-  const rows = await Promise.all(range(150).map((id) => cache.get("large", id, { fresh: true })));
+  const rows = await Promise.all(range(100).map((id) => cache.get("large", id, { fresh: true })));
   assert.deepEqual(
     rows.map((row) => [row.id, row.text.length]),
-    range(150).map((id) => [id, 1_000_000]),
+    range(100).map((id) => [id, 1_500_000]),
   );
 });
 
