@@ -13,7 +13,7 @@ build_python_package() {
 make_python_project() {
     [[ -d $TMPDIR/wheel ]] || build_python_package "$TMPDIR/wheel"
     local wheel=("$TMPDIR"/wheel/*.whl)
-    python3 -m venv --without-pip "$TMPDIR/$1"
+    "${MYCACHE_PYTHON:-python3}" -m venv --without-pip "$TMPDIR/$1"
     "$tools/python/bin/pip" --python "$TMPDIR/$1/bin/python" install --quiet --disable-pip-version-check --no-compile \
         "${wheel[0]}$2" "${@:3}"
 }

@@ -37,6 +37,15 @@ start_mysql() {
     sql -N -e "SELECT CONCAT('DROP USER root@', QUOTE(Host), ';') FROM mysql.user WHERE User = 'root' AND Host <> 'localhost'" | sql
 }
 
+# Lets CONVERT_TZ take the names of some zones. Only the INSERTs are kept, as MySQL cannot run the rest.
+load_time_zones() {
+    local zone
+    for zone in UTC Africa/Nairobi America/{Chicago,Los_Angeles,New_York,Sao_Paulo} Asia/{Bangkok,Kathmandu} \
+        Australia/Melbourne Europe/{London,Paris}; do
+        mariadb-tzinfo-to-sql "/usr/share/zoneinfo/$zone" "$zone" | sed -n '/^INSERT INTO time_zone /,/^UNLOCK/p'
+    done | sql mysql
+}
+
 # Takes the server program, the path of the module, and further lines of redis.conf. Sets redis_port.
 start_redis() {
     redis_port=$(free_port)
