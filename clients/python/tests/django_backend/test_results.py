@@ -15,7 +15,7 @@ from django.utils import timezone
 from shop.models import Author, Book, Everything, Tag
 from support import cached, run
 
-AWKWARD = "it's \"é\" \\ 😀 %s ? \n\r\t\0\x1a"
+AWKWARD = 'it\'s "é" \\ 😀 %s ? \n\r\t\0\x1a'
 ROWS = [
     {},
     {

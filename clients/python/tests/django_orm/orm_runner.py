@@ -1,5 +1,6 @@
 """Runs Django's TestCase classes outside a transaction, and compares each read that the cache serves with MySQL."""
 
+import logging
 import os
 import re
 from collections import Counter
@@ -58,7 +59,9 @@ class Data:
 def read_and_compare(reader, statement, params, read=Reader.read):
     result = read(reader, statement, params)
     counts["served" if result else "sent to MySQL"] += 1
-    if result:
+    if not result:
+        print(f"\nNOT SERVED: {statement.sql}")
+    else:
         cursor = reader._database.stock_cursor()
         cursor.execute(statement.sql, params)
         ours = (result._rows, [column[0] for column in result.description])
@@ -80,6 +83,8 @@ class Runner(DiscoverRunner):
         for database in connections.all():
             database.execute_wrappers.append(data.watch)
         Reader.read = read_and_compare
+        logging.getLogger("mycache.django").setLevel(logging.DEBUG)
+        logging.getLogger("mycache.django").addHandler(logging.StreamHandler())
 
         result = super().run_suite(suite, **options)
 

@@ -11,11 +11,11 @@ LIFETIME = 10.0
 _SETTINGS = (
     "time_zone lc_time_names div_precision_increment default_week_format group_concat_max_len max_sort_length "
     "max_join_size sql_auto_is_null"
-).split()
-_MARIADB_SETTINGS = "old_mode default_regex_flags max_recursive_iterations system_versioning_asof".split()
+)
+_MARIADB_SETTINGS = "old_mode default_regex_flags max_recursive_iterations system_versioning_asof"
 _MYSQL_SETTINGS = (
     "block_encryption_mode cte_max_recursion_depth windowing_use_high_precision default_collation_for_utf8mb4"
-).split()
+)
 # They have these whatever the global values are.
 _FIXED = {
     "autocommit": "1",
@@ -25,9 +25,9 @@ _FIXED = {
     "character_set_results": "'utf8mb4'",
     "collation_connection": "CONVERT(COLLATION(CONVERT('' USING utf8mb4)) USING ascii)",
 }
-_WRITE_MODES = frozenset(
+_WRITE_MODES = (
     "STRICT_TRANS_TABLES STRICT_ALL_TABLES TRADITIONAL ERROR_FOR_DIVISION_BY_ZERO NO_AUTO_CREATE_USER "
-    "NO_AUTO_VALUE_ON_ZERO NO_ENGINE_SUBSTITUTION NO_DIR_IN_CREATE SIMULTANEOUS_ASSIGNMENT".split()
+    "NO_AUTO_VALUE_ON_ZERO NO_ENGINE_SUBSTITUTION NO_DIR_IN_CREATE SIMULTANEOUS_ASSIGNMENT"
 )
 _ZERO_DATE_MODES = frozenset(["NO_ZERO_DATE", "NO_ZERO_IN_DATE"])
 
@@ -53,7 +53,7 @@ class Profile:
 
 def read_profile(cursor: Any, server_data: dict[str, Any]) -> Profile:
     is_mariadb = "mariadb" in server_data["version"].lower()
-    settings = _SETTINGS + (_MARIADB_SETTINGS if is_mariadb else _MYSQL_SETTINGS)
+    settings = _SETTINGS.split() + (_MARIADB_SETTINGS if is_mariadb else _MYSQL_SETTINGS).split()
     wanted = {name: f"@@global.{name}" for name in settings} | _FIXED
     tests = {name: f"@@session.{name} <=> {value}" for name, value in wanted.items()}
     isolation = "tx_isolation" if is_mariadb else "transaction_isolation"
@@ -70,7 +70,9 @@ def read_profile(cursor: Any, server_data: dict[str, Any]) -> Profile:
     # This flag only turns results into errors, and a statement that fails in the module goes to MySQL.
     global_flags -= {"ONLY_FULL_GROUP_BY"} - own_flags
     unshared = own_flags ^ global_flags
-    differences += [f"sql_mode ({flag})" for flag in sorted(unshared - _WRITE_MODES - _ZERO_DATE_MODES)]
+    differences += [
+        f"sql_mode ({flag})" for flag in sorted(unshared.difference(_WRITE_MODES.split(), _ZERO_DATE_MODES))
+    ]
     return Profile(
         server=server,
         database=database,

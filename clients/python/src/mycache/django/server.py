@@ -67,10 +67,10 @@ def _through_sentinels(url: str, options: dict[str, Any]) -> Any:
         raise ValueError("a Sentinel URL ends in the primary's name, as in redis+sentinel://host:26379/main")
     addresses = [urlsplit(f"//{host}") for host in hosts.split(",")]
     own: dict[str, Any] = parse_url(f"redis://{login}{at}?{parts.query}")
-    shared = options | {"ssl": parts.scheme.startswith("rediss")}
+    shared: dict[str, Any] = options | {"ssl": parts.scheme.startswith("rediss")}
     shared |= {option: value for option, value in own.items() if option.startswith(("ssl_", "socket_"))}
     sentinels = Sentinel(
-        [(address.hostname, address.port or 26379) for address in addresses],
+        [(address.hostname or "localhost", address.port or 26379) for address in addresses],
         sentinel_kwargs=shared | {"password": own.pop("sentinel_password", None)},
     )
     return sentinels.master_for(name, **shared | own)
