@@ -2,18 +2,19 @@
 
 import os
 
-SUBJECT, _REDIS = os.environ["SUBJECT"], os.environ["REDIS_URL"]
+SUBJECT = os.environ["SUBJECT"]
+_REDIS = f"{os.environ['REDIS_URL']}/{os.environ.get('REDIS_DATABASE', 0)}"
 
 DATABASES = {
     "default": {
-        "ENGINE": "mycache.django" if SUBJECT.startswith("mycache") else "django.db.backends.mysql",
-        "MYCACHE_URL": _REDIS,
-        "NAME": "blog",
+        "ENGINE": "mycache.django" if SUBJECT == "mycache" else "django.db.backends.mysql",
+        "MYCACHE_URL": os.environ["REDIS_URL"],
+        "NAME": SUBJECT,
         "USER": "blog",
         "PASSWORD": "demo",
         "HOST": "127.0.0.1",
         "PORT": os.environ["MYSQL_PORT"],
-        "CONN_MAX_AGE": 0 if os.environ.get("RECONNECT") else None,
+        "CONN_MAX_AGE": None,
     }
 }
 INSTALLED_APPS = ["django.contrib.auth", "django.contrib.contenttypes", "django.contrib.sessions", "blog"]

@@ -5,7 +5,11 @@ if os.environ["DRIVER"] == "PyMySQL":
 
     pymysql.install_as_MySQLdb()
 
-_MYSQL = {"NAME": "py", "USER": "root", "HOST": os.environ["MYSQL_SOCKET"]}
+from MySQLdb.constants import CLIENT
+
+# PyMySQL takes several statements in one call only with this flag.
+OPTIONS = {"client_flag": CLIENT.FOUND_ROWS | CLIENT.MULTI_STATEMENTS}
+_MYSQL = {"NAME": "py", "USER": "root", "HOST": os.environ["MYSQL_SOCKET"], "OPTIONS": OPTIONS}
 DATABASES = {
     "default": {"ENGINE": "mycache.django", "MYCACHE_URL": os.environ.get("MYCACHE_URL"), **_MYSQL},
     "stock": {"ENGINE": "django.db.backends.mysql", "TEST": {"MIRROR": "default"}, **_MYSQL},

@@ -69,7 +69,7 @@ def test_a_slow_redis_gets_no_reads_but_still_gets_syncs(server, proxy, at, capl
 
 
 def test_a_process_whose_sync_fails_reads_from_mysql(start, add_alias):
-    own = start(servers.with_module("user app on >pw ~*"))
+    own = start(servers.with_module("user app on >pw %R~mycache:*"))
     own.run("ACL", "SETUSER", "app", "+@connection", "+mycache.sql", "+mycache.status")
     alias = add_alias(MYCACHE_URL=f"redis://app:pw@127.0.0.1:{own.port}")
     cached(own, lambda: name(alias), alias)

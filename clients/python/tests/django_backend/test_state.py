@@ -7,6 +7,7 @@ import servers
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
+from settings import OPTIONS
 from shop.models import Author
 from support import Proxy, cached, run, uncached
 
@@ -104,7 +105,7 @@ def test_options_that_change_results(server, add_alias, options, cause):
 
 @pytest.mark.parametrize("mode", ["STRICT_TRANS_TABLES", "TRADITIONAL"])
 def test_the_usual_init_commands_keep_the_cache(server, add_alias, mode):
-    options = {"init_command": f"SET sql_mode = '{mode}'; SET default_storage_engine = INNODB"}
+    options = OPTIONS | {"init_command": f"SET sql_mode = '{mode}'; SET default_storage_engine = INNODB"}
     ours, stock = add_alias(OPTIONS=options), add_alias("stock", OPTIONS=options)
     assert cached(server, lambda: name(ours), ours) == "Ada"
     assert warnings(ours) == []
@@ -153,7 +154,7 @@ def test_another_address_of_the_same_server_is_cached(server, add_alias, cleanup
     assert cached(server, lambda: name(alias), alias) == "Ada"
 
 
-@pytest.mark.parametrize("url", [None, "", "localhost", "redis+sentinel://localhost", "redis://h?decode_responses=1"])
+@pytest.mark.parametrize("url", [None, "localhost", "redis+sentinel://localhost", "redis://?decode_responses=1", "redis://?a=1"])
 def test_a_bad_url(add_alias, url):
     with pytest.raises(ImproperlyConfigured, match="MYCACHE_URL"):
         add_alias(MYCACHE_URL=url)

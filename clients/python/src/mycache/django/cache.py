@@ -66,7 +66,7 @@ class Cache:
         """Takes a statement without and with its values. Gives the columns and the rows, or `None` to ask MySQL."""
         start = time.monotonic()
         try:
-            reply: list[Any] = self._server.ask("MYCACHE.SQL", text, "COLUMNS")
+            reply: list[Any] = self._server.ask(b"MYCACHE.SQL", text, b"COLUMNS")
         except RedisError as error:
             logger.debug("Not cached: %s: %s", error, sql)
             is_refusal = isinstance(error, ResponseError) and from_reply(error).code not in _OUTAGE_CODES

@@ -30,7 +30,7 @@ def fill(sql: str, params: object, backslash_escapes: bool) -> bytes | None:
         elif params is not None:
             return None
         return sql.encode()
-    except (TypeError, ValueError, KeyError):
+    except Exception:
         return None
 
 

@@ -9,6 +9,8 @@ from redis.connection import parse_url
 from redis.exceptions import RedisClusterException
 from redis.retry import Retry
 
+from mycache.django.direct import DirectConnections
+
 
 class Server:
     """It connects on first use. Every failure is a `RedisError`."""
@@ -25,17 +27,23 @@ class Server:
         }
         has_sentinels = urlsplit(url).scheme.endswith("+sentinel")
         self._node = _through_sentinels(url, self._options) if has_sentinels else Redis.from_url(url, **self._options)
+        try:
+            self._node.connection_pool.make_connection()
+        except TypeError as error:
+            raise ValueError(f"redis-py does not know one of its options: {error}") from error
         if self._node.get_encoder().decode_responses:
             raise ValueError("decode_responses would damage binary values")
         self._client: Any = None
+        self._direct = DirectConnections(self._node.connection_pool)
 
-    def ask(self, command: str, key: bytes, *arguments: str) -> Any:
+    def ask(self, command: bytes, key: bytes, *arguments: bytes) -> Any:
         """Asks the primary that has the key."""
         try:
             client = self._client or self._connect()
             if client is self._node:
-                return client.execute_command(command, key, *arguments)
-            return client.execute_command(command, key, *arguments, target_nodes=client.get_node_from_key(key))
+                return self._direct.ask(command, key, *arguments)
+            node = client.get_node_from_key(key)
+            return client.execute_command(command.decode(), key, *arguments, target_nodes=node)
         except RedisClusterException as error:
             raise ConnectionError(str(error)) from error
 
