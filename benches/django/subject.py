@@ -75,6 +75,7 @@ class Site:
 
     def browse(self, pages: int) -> tuple[list[float], int, int]:
         """Gives the pages' times, Django's statements, and those that MySQL got from anyone else meanwhile."""
+        connection.ensure_connection()
         own, server = connection.connection.cursor(), self._other_program.cursor()
         own_before, all_before = questions(own, "SESSION"), questions(server, "GLOBAL")
         times = [self._visit(path)[1] for path in paths(pages)]
