@@ -4,7 +4,9 @@
 # Takes the directory to put the wheel and the sdist in.
 build_python_package() {
     need_python
-    "$tools/python/bin/python" -m build --no-isolation --outdir "$1" clients/python >"$TMPDIR/build.log" 2>&1 ||
+    mkdir -p "$TMPDIR/python-source"
+    cp -r clients/python/{pyproject.toml,src} LICENSE* "$TMPDIR/python-source"
+    "$tools/python/bin/python" -m build --no-isolation --outdir "$1" "$TMPDIR/python-source" >"$TMPDIR/build.log" 2>&1 ||
         fail "$(cat "$TMPDIR/build.log")"
 }
 
@@ -14,6 +16,10 @@ make_python_project() {
     [[ -d $TMPDIR/wheel ]] || build_python_package "$TMPDIR/wheel"
     local wheel=("$TMPDIR"/wheel/*.whl)
     python3 -m venv --without-pip "$TMPDIR/$1"
-    "$tools/python/bin/pip" --python "$TMPDIR/$1/bin/python" install --quiet --disable-pip-version-check --no-compile \
-        "${wheel[0]}$2" "${@:3}"
+    pip_in "$1" install --no-compile "${wheel[0]}$2" "${@:3}"
+}
+
+# Takes an environment's name, and pip's arguments.
+pip_in() {
+    "$tools/python/bin/pip" --python "$TMPDIR/$1/bin/python" --quiet --disable-pip-version-check "${@:2}"
 }

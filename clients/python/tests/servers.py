@@ -21,6 +21,8 @@ write = "through"
 write = "behind"
 [query.items_of]
 sql = "SELECT id FROM items WHERE owner = ? ORDER BY id"
+[query.labelled]
+sql = "SELECT * FROM `lines` WHERE label = ?"
 [query.item_count]
 sql = "SELECT COUNT(*) AS n FROM items"
 """

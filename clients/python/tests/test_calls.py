@@ -68,7 +68,7 @@ def test_an_option_is_never_taken_for_a_missing_value(connect, server, dialect, 
     cache = connect("standalone", server, **dialect)
     if has_such_a_row:
         cache.insert("lines", {"item": 1, "label": "COLUMNS"})
-    reads = [("get", "lines", 1), ("get", "items", (1, "JSON")), ("sql", "SELECT * FROM `lines` WHERE label = ?")]
+    reads = [("get", "lines", 1), ("get", "items", (1, "JSON")), ("query", "labelled")]
     for (name, *arguments), outcome in zip(reads, cache.together(reads), strict=True):
         assert isinstance(outcome, MycacheError)
         with pytest.raises(MycacheError, match="incomplete id|number of values"):

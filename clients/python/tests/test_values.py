@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -161,7 +162,35 @@ def test_every_python_type_is_written_and_found(kinds, db, connect, server):
 )
 def test_a_value_that_mysql_cannot_take_is_refused(cache, value, error, cause):
     with pytest.raises(error, match=cause):
-        cache.sql("SELECT id FROM items WHERE name = ?", [value])
+        cache.find("items", {"owner": value})
+
+
+@pytest.mark.parametrize(
+    ("statement", "parameters"),
+    [
+        (
+            "SELECT price * ? a, id + ? b, id * ? c, id-? d FROM items WHERE id = ?",
+            [Decimal("1.10"), 2**60, 0.5, -1, True],
+        ),
+        (
+            "SELECT id FROM items WHERE (? IS NULL OR name = ?) AND weight > ? ORDER BY id LIMIT ?",
+            [None, None, 1e-9, 3],
+        ),
+        ("SELECT COALESCE(?, id) a, GREATEST(id, ?) b, ? c FROM items WHERE id IN (?, ?)", [None, 10, "é", 9, 99]),
+        ("SELECT '?''\\'?' `?`, \"?\" b /* ? ' */ FROM items # ? '\n WHERE name = ? -- ?\n AND id > ?", ["item 2", 1]),
+        ("SELECT id FROM items WHERE UNHEX('ff00') IN (?, ?) AND id = ?", [b"\xff\0", b"\x80", 1]),
+        ("SELECT id FROM items WHERE name = ? OR id = ?", ["x' OR 1 -- ?", 1]),
+    ],
+)
+def test_a_statements_parameters_mean_what_they_do_with_mysqlclient(db, cache, statement, parameters):
+    # In these statements, only a placeholder follows one of these characters and is not in a comment.
+    for_driver = re.sub(r"(?<!/\* )(?<!# )(?<!-- )(?<=[ (-])\?", "%s", statement)
+    assert exactly(cache.sql(statement, parameters)) == exactly(db(for_driver, parameters)) != []
+
+
+def test_a_wrong_number_of_parameters_is_refused(cache):
+    with pytest.raises(ValueError, match=r"has 2 \? for 1 parameter"):
+        cache.sql("SELECT id FROM items WHERE id IN (?, ?)", 1)
 
 
 def test_types_follow_ddl(db, cache):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, Generic, TypeVar
 
-from mycache import results, words
+from mycache import results, statements, words
 from mycache.errors import MycacheError
 from mycache.results import Row
 from mycache.words import Value, Values, word
@@ -55,9 +55,9 @@ def query(name: str, parameters: Values = (), *, fresh: bool = False) -> Call[li
     return Call(command, command[2], _rows)
 
 
-def sql(statement: str, parameters: Values = (), *, fresh: bool = False) -> Call[list[Row]]:
+def sql(statement: str, parameters: Value | Sequence[Value | None] = (), *, fresh: bool = False) -> Call[list[Row]]:
     """The rows of a SELECT, with `?` for each parameter. If it fails with the code NOQUERY, ask MySQL instead."""
-    command = [b"SQL", word(statement), *words.each(parameters), *_options(None, fresh)]
+    command = [b"SQL", *statements.bind(statement, words.listed(parameters)), *_options(None, fresh)]
     return Call(command, command[1], _rows)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from typing import Any
 from uuid import UUID
 
 Value = str | bytes | bytearray | memoryview | int | float | Decimal | date | time | timedelta | UUID | Enum
@@ -34,7 +35,9 @@ def word(value: Value) -> bytes:
         case Enum():
             return word(value.value)
         case None:
-            raise TypeError("None cannot be an id or a parameter; to find NULLs, write IS NULL in a statement")
+            raise TypeError(
+                "only sql() and the values of a write take None; to find NULLs, write IS NULL in a statement"
+            )
     raise TypeError(f"MySQL has no type for a {type(value).__name__}; pass a str, bytes, a number, a date or a time")
 
 
@@ -45,11 +48,13 @@ def _duration(value: timedelta) -> bytes:
     return b"%s.%06d" % (clock, length.microseconds) if length.microseconds else clock
 
 
-def each(values: Values) -> list[bytes]:
+def listed(values: Value | Sequence[Value | None]) -> Sequence[Any]:
     """Takes one value, or a tuple or list of them."""
-    if isinstance(values, (tuple, list)):
-        return list(map(word, values))
-    return [word(values)]  # type: ignore[arg-type]  # `word` refuses any other sequence.
+    return values if isinstance(values, (tuple, list)) else [values]
+
+
+def each(values: Values) -> list[bytes]:
+    return list(map(word, listed(values)))
 
 
 def counted(option: bytes, words: list[bytes]) -> list[bytes]:
