@@ -72,16 +72,6 @@ need_mariadb_plugins() {
         unpack mariadb-server
 }
 
-# Makes $tools/node, with the Node client and its checkers.
-need_node() {
-    local wanted=examples/clients/package.json
-    command -v npm >/dev/null || need_packages nodejs npm
-    cmp -s "$wanted" "$tools/node/package.json" && [[ -d $tools/node/node_modules/redis ]] && return
-    echo "Installing Node packages into $tools/node"
-    install -D -m 644 -t "$tools/node" "$wanted"
-    npm install --prefix "$tools/node" --silent --no-audit --no-fund --ignore-scripts
-}
-
 # Takes a directory name, a conda-forge package and a program in it.
 need_conda() {
     [[ -x $tools/servers/$1/bin/$3 ]] && return

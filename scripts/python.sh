@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# Tries the Python package as a user would. Needs use_scratch from lib.sh.
+# shellcheck shell=bash disable=SC2154
+# Tries the Python package as a user would. Needs $tools and use_scratch from lib.sh.
 
 # Takes the directory to put the wheel and the sdist in.
 build_python_package() {

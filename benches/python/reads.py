@@ -54,7 +54,10 @@ def main() -> None:
 
     def drivers(condition: str, parameter: Callable[[int], object]) -> Sides:
         def side(cursor: Any) -> Callable[[int], object]:
-            return lambda n: (cursor.execute(f"SELECT * FROM items WHERE {condition}", [parameter(n)]), cursor.fetchall())
+            return lambda n: (
+                cursor.execute(f"SELECT * FROM items WHERE {condition}", [parameter(n)]),
+                cursor.fetchall(),
+            )
 
         return {name: side(cursor) for name, cursor in cursors.items()}
 
@@ -93,7 +96,9 @@ def main() -> None:
         f"find of {ROWS_OF_AN_OWNER} rows",
         {
             "package": lambda n: cache.find("items", {"owner": n % owners}),
-            "plain JSON": lambda n: json.loads(client.execute_command("MYCACHE.FIND", "items", "owner", n % owners, "JSON")),
+            "plain JSON": lambda n: json.loads(
+                client.execute_command("MYCACHE.FIND", "items", "owner", n % owners, "JSON")
+            ),
             **drivers("owner = %s", lambda n: n % owners),
         },
     )

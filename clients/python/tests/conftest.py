@@ -15,6 +15,7 @@ CREATE TABLE items (id INT PRIMARY KEY AUTO_INCREMENT, owner INT, name VARCHAR(2
     KEY (owner, name));
 CREATE TABLE `lines` (item INT, label VARCHAR(20), count INT, PRIMARY KEY (item, label));
 CREATE TABLE views (id INT PRIMARY KEY, count INT);
+CREATE TABLE prices (amount DECIMAL(4, 2) PRIMARY KEY);
 CREATE TABLE slow (id INT PRIMARY KEY);
 CREATE TABLE kinds (id INT PRIMARY KEY)
 """

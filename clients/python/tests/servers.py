@@ -1,5 +1,7 @@
 """Redis servers with the module, in front of the MySQL that tests/shell/python has started."""
 
+import contextlib
+import itertools
 import os
 import socket
 import subprocess
@@ -16,6 +18,8 @@ write = "through"
 [table.lines]
 write = "through"
 [table.kinds]
+write = "through"
+[table.prices]
 write = "through"
 [table.views]
 write = "behind"
@@ -41,9 +45,14 @@ def wait_for(condition):
         time.sleep(0.01)
 
 
+# Below the ports that the kernel hands out, and above those of scripts/servers.sh.
+PORTS = itertools.count(30000 + os.getpid() % 20 * 100)
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    for port in PORTS:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 class Database:

@@ -97,6 +97,17 @@ def test_more_slow_misses_than_connections_hold_up_neither_hits_nor_the_applicat
     assert run(results(slow)) == [None] * 30
 
 
+def test_reads_wait_their_turn_if_multi_is_not_allowed(twin_on, server, lock):
+    server.run("ACL", "SETUSER", "no-multi", "on", ">secret", "~*", "+@all", "-multi", "-exec")
+    twin = twin_on(("standalone", server), max_connections=4, username="no-multi", password="secret")
+    lock("LOCK TABLES slow WRITE")
+    tasks = run(start_in_ticks_of_their_own([twin.cache.get("slow", 1, fresh=True), twin.cache.get("items", 1)]))
+    wait_for(lambda: any(entry["object"] == "multi" for entry in server.admin.acl_log()))
+    lock("UNLOCK TABLES")
+    slow, item = run(results(tasks))
+    assert (slow, item["id"]) == (None, 1)
+
+
 def test_more_writes_than_connections_take_turns(twin_on, topology):
     twin = twin_on(topology, max_connections=8)
     assert sorted(twin.together([("increment", "items", 4, "owner")] * 50)) == list(range(1, 51))

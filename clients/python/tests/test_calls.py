@@ -41,6 +41,12 @@ def test_writes(any_cache, db):
     assert any_cache.insert("lines", {"label": "é", "item": 1}) == (1, "é")
 
 
+def test_an_id_that_the_server_respelled_can_be_used(cache):
+    id = cache.insert("prices", {"amount": Decimal("1.5")})
+    assert id == b"1.50"
+    assert cache.delete("prices", id)
+
+
 def test_sync_and_drain_cover_every_shard(connect, topology, db):
     cache, primaries = connect(*topology[:2]), topology[2]
     before = [(node.calls("sync"), node.calls("drain")) for node in primaries]

@@ -60,7 +60,9 @@ def test_a_write_gets_a_new_connection_for_one_that_was_closed_while_idle(connec
 
 
 def test_each_read_gets_the_error_when_redis_is_down(twin):
-    cache = twin("standalone", servers.free_port(), retry=None)
+    server = servers.Server()
+    server.stop()
+    cache = twin("standalone", server.port, retry=None)
     assert [type(error) for error in cache.together([("get", "items", 1)] * 2)] == [redis.ConnectionError] * 2
 
 

@@ -1,4 +1,7 @@
-"""Turns the reply to a read with `COLUMNS` into the values that mysqlclient gives."""
+"""Turns the reply to a read with `COLUMNS` into the values that mysqlclient gives.
+
+The reply is `[columns, rows]`, with every string as bytes.
+"""
 
 from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
@@ -51,17 +54,8 @@ CONVERTERS: dict[bytes, Callable[[bytes], Any]] = {
 
 
 def names(reply: Sequence[Any]) -> list[str]:
-    """The columns' names. Like the functions below, it takes `[columns, rows]` as bytes, not decoded."""
+    """The columns' names."""
     return [name.decode() for name, _ in reply[0]]
-
-
-def tuples(reply: Sequence[Any]) -> list[tuple[Any, ...]]:
-    columns, rows = reply
-    converters = [CONVERTERS[kind] for _, kind in columns]
-    return [
-        tuple([None if value is None else convert(value) for convert, value in zip(converters, row, strict=True)])
-        for row in rows
-    ]
 
 
 def dicts(reply: Sequence[Any]) -> list[Row]:
