@@ -41,6 +41,12 @@ def test_writes(any_cache, db):
     assert any_cache.insert("lines", {"label": "é", "item": 1}) == (1, "é")
 
 
+def test_an_id_that_the_server_respelled_can_be_used(cache):
+    id = cache.insert("prices", {"amount": Decimal("1.5")})
+    assert id == b"1.50"
+    assert cache.delete("prices", id)
+
+
 def test_sync_and_drain_cover_every_shard(connect, topology, db):
     cache, primaries = connect(*topology[:2]), topology[2]
     before = [(node.calls("sync"), node.calls("drain")) for node in primaries]
@@ -68,7 +74,7 @@ def test_an_option_is_never_taken_for_a_missing_value(connect, server, dialect, 
     cache = connect("standalone", server, **dialect)
     if has_such_a_row:
         cache.insert("lines", {"item": 1, "label": "COLUMNS"})
-    reads = [("get", "lines", 1), ("get", "items", (1, "JSON")), ("sql", "SELECT * FROM `lines` WHERE label = ?")]
+    reads = [("get", "lines", 1), ("get", "items", (1, "JSON")), ("query", "labelled")]
     for (name, *arguments), outcome in zip(reads, cache.together(reads), strict=True):
         assert isinstance(outcome, MycacheError)
         with pytest.raises(MycacheError, match="incomplete id|number of values"):
