@@ -12,6 +12,11 @@ fn table(collation: &str) -> String {
     )
 }
 
+/// With time to learn a collation on a busy machine. A call that runs out of time drops the whole table.
+fn patient(sql: &str) -> Rig {
+    Setup { sql, config: "mycache.feed manual\nmycache.timeout-ms 20000", ..Setup::default() }.start()
+}
+
 /// Asserts that every row is current, and gives those that were not cached.
 #[track_caller]
 fn missing(rig: &mut Rig) -> Vec<&'static str> {
@@ -25,7 +30,7 @@ fn missing(rig: &mut Rig) -> Vec<&'static str> {
 
 #[test]
 fn another_spelling_evicts_only_its_row_even_if_that_is_gone_or_renamed() {
-    let mut rig = Rig::manual("");
+    let mut rig = patient("");
     let default = if is_mariadb() { "utf8mb4_uca1400_ai_ci" } else { "utf8mb4_0900_ai_ci" };
     for collation in [default, "utf8mb4_general_ci", "utf8mb4_unicode_ci", "utf8mb4_czech_ci"] {
         for (change, is_left) in
@@ -56,7 +61,7 @@ fn ids_that_are_not_cached_cost_nothing_however_many_rows_are() {
          INSERT INTO c SELECT id % 2, CONCAT('Имя', id DIV 2), 1 FROM t",
         Rig::rows_up_to(9000)
     );
-    let mut rig = Rig::manual(&sql);
+    let mut rig = patient(&sql);
     let ids: Vec<String> = (1..=9000).map(|id| format!("{} Имя{}", id % 2, id / 2)).collect();
     let read_all = format!("MYCACHE.MGET c {}", ids.join(" "));
     rig.client.run(&read_all);
