@@ -73,6 +73,12 @@ impl Cluster {
 
     /// Moves a slot key by key, as `redis-cli --cluster reshard` does. `midway` runs while it is under way.
     pub fn move_slot(&self, slot: u16, from: usize, to: usize, midway: impl FnOnce()) {
+        self.hand_over_slot(slot, from, to, midway);
+        self.await_owner(slot, to);
+    }
+
+    /// Like `move_slot`, but returns as soon as the two nodes have been told.
+    pub fn hand_over_slot(&self, slot: u16, from: usize, to: usize, midway: impl FnOnce()) {
         let (mut source, mut target) = (self.connect(from), self.connect(to));
         target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
         source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
@@ -85,7 +91,6 @@ impl Cluster {
         for client in [&mut target, &mut source] {
             client.run(&format!("CLUSTER SETSLOT {slot} NODE {}", self.id(to)));
         }
-        self.await_owner(slot, to);
     }
 
     /// Moves a slot in one step. Returns whether the server can.
@@ -105,7 +110,7 @@ impl Cluster {
         is_started
     }
 
-    fn await_owner(&self, slot: u16, owner: usize) {
+    pub fn await_owner(&self, slot: u16, owner: usize) {
         wait_until("the primaries agree on the slot", || (0..3).all(|node| self.owner(node, slot) == owner));
     }
 }

@@ -38,20 +38,18 @@ fn invalidate_in_a_transaction_or_script_of_another_slot_works_or_is_refused() {
 #[test]
 fn a_node_takes_no_invalidate_for_a_slot_that_is_leaving_or_has_just_left() {
     let (_rig, cluster) = start("");
-    let (slot, ids) = (cluster.slot("3"), [cluster.id(0), cluster.id(1)]);
+    let slot = cluster.slot("3");
     for (from, to) in [(0, 1), (1, 0), (0, 1)] {
-        let (mut source, mut target) = (cluster.connect(from), cluster.connect(to));
+        let mut source = cluster.connect(from);
         source.run("MYCACHE.INVALIDATE t 3");
-        target.run(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", ids[from]));
-        source.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", ids[to]));
-        let error = source.try_run("MYCACHE.INVALIDATE t 3").unwrap_err();
-        assert!(error.starts_with("ASK") || error.starts_with("TRYAGAIN"), "{error}");
-        for client in [&mut target, &mut source] {
-            client.run(&format!("CLUSTER SETSLOT {slot} NODE {}", ids[to]));
-        }
+        cluster.hand_over_slot(slot, from, to, || {
+            let error = source.try_run("MYCACHE.INVALIDATE t 3").unwrap_err();
+            assert!(error.starts_with("ASK") || error.starts_with("TRYAGAIN"), "{error}");
+        });
         for line in ["MYCACHE.GET t 3", "MYCACHE.INVALIDATE t 3"] {
             source.refused("MOVED", line);
         }
+        cluster.await_owner(slot, to);
     }
 }
 
