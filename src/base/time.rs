@@ -56,6 +56,8 @@ pub struct Clock(Rc<State>);
 struct State {
     source: Box<dyn Fn() -> Tick>,
     latest: Cell<Tick>,
+    /// Whether `shared_event` gave `latest`.
+    is_shared: Cell<bool>,
     /// A tick, and the time of day then, in microseconds since 1970.
     calendar: (Tick, u64),
 }
@@ -67,7 +69,8 @@ impl Clock {
 
     /// `source` must never go back. `unix_micros` is the time of day now.
     pub fn new(source: impl Fn() -> Tick + 'static, unix_micros: u64) -> Self {
-        Self(Rc::new(State { calendar: (source(), unix_micros), source: Box::new(source), latest: Cell::default() }))
+        let (latest, is_shared) = Default::default();
+        Self(Rc::new(State { calendar: (source(), unix_micros), source: Box::new(source), latest, is_shared }))
     }
 
     pub fn now(&self) -> Tick {
@@ -76,7 +79,18 @@ impl Clock {
 
     /// A tick later than every one before it, so that any two events have an order.
     pub fn event(&self) -> Tick {
-        let tick = (self.0.source)().max(Tick(self.0.latest.get().0 + 1));
+        self.0.is_shared.set(false);
+        self.advance(1)
+    }
+
+    /// Like `event`, but calls in a row may give the same tick. It is for work on thousands of tables at once. A tick for
+    /// each would put the clock ahead, where it stands still and no time limit ends.
+    pub fn shared_event(&self) -> Tick {
+        self.advance(u64::from(!self.0.is_shared.replace(true)))
+    }
+
+    fn advance(&self, least_micros: u64) -> Tick {
+        let tick = (self.0.source)().max(Tick(self.0.latest.get().0 + least_micros));
         self.0.latest.set(tick);
         tick
     }
@@ -98,5 +112,17 @@ impl Clock {
     #[cfg(test)]
     pub fn skip(&self, span: Duration) {
         self.0.latest.set(self.now().after(span));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shared_events_keep_their_order_with_other_events() {
+        let clock = Clock::new(|| Tick(7), 0);
+        let ticks = [clock.event(), clock.shared_event(), clock.shared_event(), clock.event(), clock.shared_event()];
+        assert_eq!(ticks.map(Tick::micros), [7, 8, 8, 9, 10]);
     }
 }

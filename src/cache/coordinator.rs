@@ -693,7 +693,7 @@ impl Cache {
         self.drop_table(id, Mark::default(), reason);
         if let Some(table) = self.tables.get_mut(id) {
             table.feed_mut().note_triggers();
-            self.open_changes.add_table(&table.def().name(), self.clock.event().after(lease));
+            self.open_changes.add_table(&table.def().name(), self.clock.shared_event().after(lease));
         }
     }
 

@@ -269,7 +269,7 @@ pub fn forget_copies(store: &mut dyn Store, absences: &mut Absences, key: &[u8])
 
 /// Drops all of a table's entries at once. The sweep frees their memory.
 pub fn drop_table(table: &mut Table, mark: Mark, reason: Reason, clock: &Clock, chores: &mut Chores) {
-    let at = clock.event();
+    let at = clock.shared_event();
     table.changes_mut().add_table(KnownChange { at, mark });
     table.stats_mut().add_broad(reason);
     table.exotic_keys_mut().clear();
@@ -295,7 +295,7 @@ pub fn drop_table(table: &mut Table, mark: Mark, reason: Reason, clock: &Clock, 
 /// Drops the entries that no feed watches, as SYNC must.
 pub fn drop_unwatched(table: &mut Table, clock: &Clock, chores: &mut Chores) {
     // Even a table with a feed can hold some: from before it had the feed, or that no lock has proven.
-    if table.validity_mut().drop_unwatched(clock.event()) {
+    if table.validity_mut().drop_unwatched(clock.shared_event()) {
         chores.request_sweep();
     }
     if !table.coverage().is_watched() {

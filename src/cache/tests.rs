@@ -333,3 +333,18 @@ fn more_than_two_batches_run_only_once_mysql_is_slow() {
     clock.skip(2 * Rules::SLOW_QUERY);
     assert_eq!(count_batches(), most - 2);
 }
+
+#[test]
+fn work_on_every_table_does_not_put_the_clock_ahead() {
+    let start = Tick::now();
+    let mut cache = Cache::new(Clock::new(move || start, 0), Settings::default().rules, followed());
+    let kind = KeyType::Text(TextType::Characters { charset: "utf8mb4".into() }, Collation::Linguistic);
+    for number in 0..100 {
+        let def = TableDef::sample(&format!("t{number}"), kind.clone());
+        cache.adopt(Definition::Table(Arc::new(def)), start, |_| Mark(0));
+    }
+    let before = cache.now();
+    cache.drop_unwatched();
+    cache.ids().into_iter().for_each(|id| cache.drop_table(id, Mark::default(), Reason::Flush));
+    assert_eq!(cache.now().since(before), Duration::from_micros(1));
+}
