@@ -1,4 +1,4 @@
-//! Runs a query's SQL under the server's global `sql_mode`, on a connection whose own mode is empty.
+//! Runs a query's SQL under the server's global `sql_mode`.
 
 use std::time::Duration;
 
@@ -6,17 +6,15 @@ use mysql::prelude::Queryable;
 use mysql::{ResultSet, Text};
 
 use super::Session;
+use super::session::Mode;
 use crate::base::error::{Code, Error, Result};
 use crate::schema::sql::Quoting;
-
-const RESET: &str = "SET sql_mode = ''";
 
 /// SELECTs that are sent together.
 pub struct Script<'a> {
     pub selects: &'a [String],
-    /// If not, they run under the connection's own mode.
-    pub as_application: bool,
-    /// For each of them, in place of the connection's own. It needs `as_application`.
+    pub mode: Mode,
+    /// For each of them, in place of the connection's own.
     pub time_limit: Option<Duration>,
 }
 
@@ -34,28 +32,25 @@ impl Session {
 
     /// Has MySQL check a SELECT with `?` for its parameters, and gives its columns.
     pub(super) fn describe_as_application(&mut self, select: &str) -> Result<Vec<mysql::Column>> {
-        self.run(&self.set_application_mode())?;
-        let columns = self.conn.prep(select).and_then(|statement| {
-            let columns = statement.columns().to_vec();
-            self.conn.close(statement).map(|()| columns)
-        });
-        self.reset_after(RESET, columns.map_err(Error::from))
+        self.records_in(Mode::Application, "DO 0")?;
+        let statement = self.conn.prep(select)?;
+        let columns = statement.columns().to_vec();
+        self.conn.close(statement)?;
+        Ok(columns)
     }
 
-    /// Gives the rows of each SELECT to `read`, with its index. They take one round trip, with the statements that
-    /// switch the mode.
+    /// Gives the rows of each SELECT to `read`, with its index. They take one round trip.
     ///
     /// The failure of a lone SELECT is an error. Of several, those before the first failure are returned, or as many as
     /// fit in a packet.
     pub(super) fn select_each<T>(
         &mut self,
-        Script { selects, as_application, time_limit }: Script,
+        Script { selects, mode, time_limit }: Script,
         mut read: impl FnMut(usize, ResultSet<Text>) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let limited =
-            |limit: Option<Duration>| limit.map(|limit| format!(", {}", self.time_limit(limit))).unwrap_or_default();
-        let reset = format!("{RESET}{}", limited(time_limit.and(Some(self.timeout))));
-        let mut statements = Vec::from_iter(as_application.then(|| self.set_application_mode() + &limited(time_limit)));
+        let limited = |limit| format!("SET {}", self.time_limit(limit));
+        let (mut statements, reset) =
+            (Vec::from_iter(time_limit.map(limited)), time_limit.map(|_| limited(self.timeout)));
         let (first, mut bytes) = (statements.len(), 0);
         for select in selects {
             bytes += select.len();
@@ -64,8 +59,8 @@ impl Session {
             }
         }
         let (sent, mut values) = (first..statements.len(), Vec::new());
-        statements.extend(as_application.then(|| reset.clone()));
-        let outcome = self.conn.query_iter(statements.join("; ")).map_err(Error::from).and_then(|mut results| {
+        statements.extend(reset.clone());
+        let outcome = self.send(mode, &statements.join("; ")).and_then(|mut results| {
             for index in 0..statements.len() {
                 let mut rows = results.iter().ok_or_else(Error::internal)?;
                 if sent.contains(&index) {
@@ -84,17 +79,9 @@ impl Session {
             Err(error) if selects.len() > 1 && is_connection_fit(&error) => Ok(values),
             Err(error) => Err(error),
         };
-        if as_application { self.reset_after(&reset, outcome) } else { outcome }
-    }
-
-    fn set_application_mode(&self) -> String {
-        format!("SET sql_mode = '{}'", self.application_mode)
-    }
-
-    fn reset_after<T>(&mut self, reset: &str, outcome: Result<T>) -> Result<T> {
         // After an outage the pool restores or closes the connection.
-        if !outcome.as_ref().is_err_and(Error::is_outage) {
-            self.run(reset).map_err(|error| Error { code: Code::MysqlDown, ..error })?;
+        if let Some(reset) = reset.filter(|_| !outcome.as_ref().is_err_and(Error::is_outage)) {
+            self.records_in(mode, &reset).map_err(|error| Error { code: Code::MysqlDown, ..error })?;
         }
         outcome
     }

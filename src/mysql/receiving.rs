@@ -3,7 +3,6 @@
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use mysql::prelude::Queryable;
 use mysql::{Column, QueryResult, Text, Value};
 use nix::sys::socket::{Shutdown, shutdown};
 
@@ -41,7 +40,7 @@ pub struct Incoming<'a> {
 impl<'a> Incoming<'a> {
     pub fn start(session: &'a mut Session, sql: &str, allowance: &'a Allowance) -> Result<Self> {
         let (socket, longest_skip) = (session.conn.as_raw_fd(), session.timeout / 8);
-        Ok(Self { result: session.conn.query_iter(sql)?, allowance, socket, longest_skip, is_cut: false })
+        Ok(Self { result: session.select(sql)?, allowance, socket, longest_skip, is_cut: false })
     }
 
     pub fn with_columns<T>(&self, look: impl FnOnce(&[Column]) -> T) -> T {

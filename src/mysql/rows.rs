@@ -7,7 +7,6 @@ use std::borrow::Cow;
 use crate::base::error::{Code, Error, Result};
 use crate::base::{Allowance, HashMap};
 use crate::schema::{JsonForm, Key, KeyType, Row, TableDef, ValueType, key, sql};
-use mysql::prelude::Queryable;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::receiving::Incoming;
@@ -123,7 +122,7 @@ pub fn greatest_id(session: &mut Session, def: &TableDef) -> Result<i128> {
 
 /// Gives `TableDef::shape` and `TableDef::types`.
 pub fn shape(session: &mut Session, def: &TableDef) -> Result<(u64, Vec<ValueType>)> {
-    let result = session.conn.query_iter(select(def, "", "FALSE"))?;
+    let result = session.select(&select(def, "", "FALSE"))?;
     let columns = result.columns();
     let is_json = |index: usize| def.columns.get(index).is_some_and(|column| column.json == JsonForm::Embedded);
     let kind = |(index, column)| if is_json(index) { ValueType::Json } else { type_of(column) };

@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use mysql::prelude::Queryable;
-use mysql::{Conn, DriverError, Value};
+use mysql::{Conn, DriverError, QueryResult, Text, Value};
 
 use super::{Account, Identity};
 use crate::base::error::{Code, Error, Result, shown};
@@ -18,8 +18,20 @@ pub enum Flavor {
     MySql,
 }
 
+/// The `sql_mode` that a statement is written for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    /// The empty one, for the module's own statements.
+    Own,
+    /// See `Session::application_mode`.
+    Application,
+}
+
 pub struct Session {
+    /// Statements go through `send`, which sees to the mode.
     pub conn: Conn,
+    /// The mode of the last statement, which the connection keeps. `None` if a switch has failed.
+    mode: Option<Mode>,
     pub flavor: Flavor,
     pub account: Account,
     /// Whether the server ignores letter case in table names.
@@ -87,6 +99,7 @@ impl Session {
         let zero_dates = mode.split(',').filter(|flag| matches!(*flag, "NO_ZERO_DATE" | "NO_ZERO_IN_DATE"));
         let mut session = Self {
             conn,
+            mode: Some(Mode::Own),
             flavor,
             account: Account::parse(&String::from_utf8_lossy(&account)),
             folds_names: name_case != 0,
@@ -139,8 +152,40 @@ impl Session {
         self.configure()
     }
 
+    /// Sends statements, and in the same round trip switches the mode if need be. A statement's error may come in place
+    /// of its first row.
+    pub(super) fn send(&mut self, mode: Mode, sql: &str) -> Result<QueryResult<'_, '_, '_, Text>> {
+        if self.mode == Some(mode) {
+            return Ok(self.conn.query_iter(sql)?);
+        }
+        self.mode = None;
+        let flags = if mode == Mode::Application { &self.application_mode[..] } else { "" };
+        let mut results = self.conn.query_iter(format!("SET sql_mode = '{flags}'; {sql}"))?;
+        self.mode = Some(mode);
+        drop(results.iter());
+        Ok(results)
+    }
+
+    /// Sends one SELECT of the module's own, whose columns are then known.
+    pub(super) fn select(&mut self, sql: &str) -> Result<QueryResult<'_, '_, '_, Text>> {
+        let mut result = self.send(Mode::Own, sql)?;
+        if result.columns().as_ref().is_empty() {
+            result.next().transpose()?;
+        }
+        Ok(result)
+    }
+
     pub fn records(&mut self, sql: &str) -> Result<Vec<Record>> {
-        Ok(self.conn.query_map(sql, Record)?)
+        self.records_in(Mode::Own, sql)
+    }
+
+    /// Like `records`, for a statement that every mode reads alike. It saves switching there and back.
+    pub fn records_in_any_mode(&mut self, sql: &str) -> Result<Vec<Record>> {
+        self.records_in(self.mode.unwrap_or(Mode::Own), sql)
+    }
+
+    pub(super) fn records_in(&mut self, mode: Mode, sql: &str) -> Result<Vec<Record>> {
+        self.send(mode, sql)?.map(|row| Ok(Record(row?))).collect()
     }
 
     pub fn record(&mut self, sql: &str) -> Result<Record> {

@@ -235,3 +235,20 @@ fn a_replica_serves_its_primarys_results() {
         });
     }
 }
+
+#[test]
+fn rows_and_statements_that_take_turns_on_a_connection_each_get_their_mode() {
+    let sql = "CREATE TABLE c (id INT PRIMARY KEY, name CHAR(4)); INSERT INTO c VALUES (1, 'a'); \
+        SET GLOBAL sql_mode = 'PAD_CHAR_TO_FULL_LENGTH'";
+    let config = "mycache.sql yes\nmycache.pool-size 1";
+    let mut rig = Setup { sql, config, mysqld: Some(&[]), ..Setup::default() }.start();
+    let too_many_rows = "SELECT (SELECT id FROM c UNION ALL SELECT id FROM c) AS id FROM c";
+    for _ in 0..3 {
+        for _ in 0..2 {
+            assert_eq!(text(&try_sql(&mut rig.client, &["SELECT name FROM c", "FRESH"]).unwrap()), "name a   ");
+        }
+        assert_eq!(rig.client.text("MYCACHE.GET c 1 FRESH"), "id 1 name a");
+        assert!(try_sql(&mut rig.client, &[too_many_rows]).unwrap_err().contains("1242"));
+        assert_eq!(rig.client.text("MYCACHE.FIND c id 1 FRESH"), "id 1 name a");
+    }
+}

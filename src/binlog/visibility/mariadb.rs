@@ -151,7 +151,7 @@ struct Status(Vec<Record>);
 
 impl Status {
     fn of_commits(session: &mut Session) -> Result<Self> {
-        session.records("SHOW STATUS LIKE 'Binlog\\_%'").map(Self)
+        session.records_in_any_mode("SHOW STATUS LIKE 'Binlog_%'").map(Self)
     }
 
     /// Slower, and with the variables of semi-synchronous replication too.

@@ -11,6 +11,7 @@ use super::Arguments;
 use crate::base::HashMap;
 use crate::base::error::{Error, Result, unless_refused};
 use crate::mysql::application_mode::Script;
+use crate::mysql::session::Mode;
 use crate::mysql::{Record, Session};
 use crate::schema::{Comparand, Filter, TableName, TestedColumn, sql};
 
@@ -44,7 +45,7 @@ impl Lookups {
         let selects = Vec::from_iter(self.noted.take().unwrap_or_default());
         if !selects.is_empty() {
             let answers = unless_refused(
-                session.select_each(Script { selects: &selects, as_application: true, time_limit: None }, read),
+                session.select_each(Script { selects: &selects, mode: Mode::Application, time_limit: None }, read),
             )?;
             self.answers.extend(selects.into_iter().zip(answers.unwrap_or_default()));
         }
@@ -60,7 +61,7 @@ impl Lookups {
             noted.insert(select);
             return Err(Error::unread());
         }
-        let script = Script { selects: &[select], as_application: true, time_limit: None };
+        let script = Script { selects: &[select], mode: Mode::Application, time_limit: None };
         Ok(unless_refused(session.select_each(script, read))?.and_then(|mut answers| answers.pop()))
     }
 }

@@ -9,6 +9,7 @@ use crate::base::Hasher;
 use crate::base::error::{Code, Error, Result};
 use crate::mysql::application_mode::Script;
 use crate::mysql::interests::Arguments;
+use crate::mysql::session::Mode;
 use crate::mysql::{Points, Session, Spelled, rows};
 use crate::schema::{Facet, FindPlan, Key, Point, sql};
 
@@ -52,16 +53,13 @@ impl Finding<'_> {
         let mut selects: Vec<String> = alone.iter().map(own_statement).collect();
         selects.extend((!shared.is_empty()).then(|| self.shared_statement(&shared)));
         let mut shared_rows = None;
-        session.select_each(
-            Script { selects: &selects, as_application: false, time_limit: None },
-            |number, rows| {
-                match alone.get(number) {
-                    Some(&index) => collected[index] = Some(self.collector.one(rows)?),
-                    None => shared_rows = Some(self.collector.unsorted(rows, MOST_SHARED_ROWS)?),
-                }
-                Ok(())
-            },
-        )?;
+        session.select_each(Script { selects: &selects, mode: Mode::Own, time_limit: None }, |number, rows| {
+            match alone.get(number) {
+                Some(&index) => collected[index] = Some(self.collector.one(rows)?),
+                None => shared_rows = Some(self.collector.unsorted(rows, MOST_SHARED_ROWS)?),
+            }
+            Ok(())
+        })?;
         let Some(rows) = shared_rows else { return Ok(()) };
         let owners = self.owners(session, &shared, &rows)?;
         for (&index, own) in shared.values().zip(self.collector.sort(&rows, &owners, shared.len())?) {

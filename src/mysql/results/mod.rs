@@ -11,6 +11,7 @@ use self::finding::Finding;
 use super::application_mode::Script;
 use super::interests::{self, Arguments};
 use super::rows::Found;
+use super::session::Mode;
 use super::{Points, Session, queries};
 use crate::base::Allowance;
 use crate::base::error::{Error, Result};
@@ -72,7 +73,9 @@ impl Fetch<'_> {
             session.run("SET SESSION TRANSACTION READ ONLY")?;
         }
         let outcome = session
-            .select_each(Script { selects: &selects, as_application: true, time_limit }, |_, rows| collector.one(rows));
+            .select_each(Script { selects: &selects, mode: Mode::Application, time_limit }, |_, rows| {
+                collector.one(rows)
+            });
         if self.query.calls_stored_function {
             session.run("SET SESSION TRANSACTION READ WRITE")?;
         }

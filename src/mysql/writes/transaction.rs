@@ -1,9 +1,8 @@
 //! A transaction for writes, on a connection that is otherwise set up for reads.
 
-use mysql::prelude::Queryable;
-
 use super::{locking, statements};
 use crate::base::error::{Code, Error, Result};
+use crate::mysql::session::Mode;
 use crate::mysql::{Flavor, Record, Session};
 use crate::schema::{Action, Ties, Write};
 
@@ -153,7 +152,7 @@ impl<'a> Transaction<'a> {
 
     /// Gives the effect of the statement at index `main`. `ended` counts those that succeed.
     fn send(&mut self, script: String, main: usize, ended: &mut usize) -> Result<Effect> {
-        let (mut results, mut effect) = (self.session.conn.query_iter(script)?, Effect::default());
+        let (mut results, mut effect) = (self.session.send(Mode::Own, &script)?, Effect::default());
         while let Some(set) = results.iter() {
             if *ended == main {
                 (effect.matched, effect.insert_id) = (set.affected_rows(), set.last_insert_id().unwrap_or(0));
