@@ -1,8 +1,9 @@
 //! The MySQL tables that something cached depends on. The main thread writes it and the feed reads it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::base::{HashMap, HashSet};
+use crate::base::HashSet;
 use crate::schema::{
     Ancestor, Cause, ChangeKinds, Definition, Facet, FacetId, TableDef, TableId, TableName, TableTag, Watched,
 };
@@ -70,7 +71,7 @@ impl Readers {
 }
 
 #[derive(Default)]
-pub struct Watchlist(Mutex<HashMap<TableName, Listing>>);
+pub struct Watchlist(Mutex<BTreeMap<TableName, Listing>>);
 
 #[derive(Default)]
 struct Listing {

@@ -755,7 +755,7 @@ impl Cache {
     /// What a later run or a replica may serve: this process's live entries, and those that no table has claimed yet.
     pub fn saved_ids(&self) -> impl Iterator<Item = SavedId> {
         let own = self.tables.iter().filter(|table| table.is_saved()).map(|table| SavedId::Loaded(table.id()));
-        own.chain(self.offers.names().cloned().map(SavedId::Offered))
+        own.chain(self.offers.names().map(|name| SavedId::Offered(name.clone().into())))
     }
 
     /// Whether it is among the `saved_ids`.
@@ -816,7 +816,7 @@ impl Cache {
         let saved = match self.feeds.binlog() {
             BinlogState::Replica => self.offers.get(&table.def().name()).cloned(),
             BinlogState::Followed(_) => self.offers.take(&table.def().name()).inspect(|saved| {
-                self.chores.note_saved_change(SavedId::Offered(saved.name.clone()));
+                self.chores.note_saved_change(SavedId::Offered(saved.name.clone().into()));
             }),
             BinlogState::Unavailable(_) => None,
         };

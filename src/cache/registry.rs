@@ -4,24 +4,26 @@
 //! every lookup, and touches none of its memory. `finish_removing` takes it out of the indexes.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Reason, Store, Table};
 use crate::base::{HashMap, HashSet, Hasher};
-use crate::schema::{Definition, Key, Name, TableId, TableName};
+use crate::schema::{Definition, Name, TableId, TableName};
 
 #[derive(Default)]
 pub struct Registry {
     tables: IndexMap<TableId, Entry, Hasher>,
     /// Those between the two steps of their removal.
     leaving: IndexMap<TableId, (Box<Table>, Reason), Hasher>,
+    /// The keys of these three are boxed, because a hash map moves all of its entries when it grows.
     labels: HashMap<Box<[u8]>, TableId>,
-    stems: HashMap<Key, TableId>,
-    names: HashMap<Name, TableId>,
+    stems: HashMap<Box<[u8]>, TableId>,
+    names: HashMap<Box<Name>, TableId>,
     /// For each table or view, the definitions that have it among their sources.
-    made_from: HashMap<TableName, HashSet<TableId>>,
+    made_from: BTreeMap<TableName, HashSet<TableId>>,
     queries: IndexSet<TableId, Hasher>,
     /// The place in `queries` at which `prune_indexes` goes on.
     next_to_prune: usize,
@@ -46,8 +48,8 @@ impl Registry {
 
     pub fn insert(&mut self, table: Table) {
         let (id, def) = (table.id(), table.def());
-        self.stems.insert(def.stem().clone(), id);
-        self.names.insert(def.name(), id);
+        self.stems.insert(def.stem()[..].into(), id);
+        self.names.insert(def.name().into(), id);
         for source in def.sources() {
             self.made_from.entry(source.clone()).or_default().insert(id);
         }
@@ -80,7 +82,7 @@ impl Registry {
     pub fn finish_removing(&mut self, id: TableId) -> Option<(Box<Table>, Reason)> {
         let (table, reason) = self.leaving.swap_remove(&id)?;
         let def = table.def();
-        unlist(&mut self.stems, def.stem(), id);
+        unlist(&mut self.stems, &def.stem()[..], id);
         unlist(&mut self.names, &def.name(), id);
         unlist(&mut self.labels, def.label().as_bytes(), id);
         self.queries.swap_remove(&id);

@@ -3,10 +3,12 @@
 //! A primary describes its live entries as spans of stamps. Whoever has the same data, the same definition, and the
 //! binlog position that goes with them may serve those entries once the log has been applied from there.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Table;
-use crate::base::{Clock, HashMap, HashSet, Tick};
+use crate::base::{Clock, HashSet, Tick};
 use crate::schema::{Name, Note, TableId};
 
 /// Entries survive this many restarts or failovers.
@@ -38,7 +40,7 @@ pub struct SavedTable {
 pub enum SavedId {
     Loaded(TableId),
     /// Entries of another process that no table has claimed yet.
-    Offered(Name),
+    Offered(Box<Name>),
 }
 
 /// Whose descriptions may have appeared, changed or gone.
@@ -86,7 +88,8 @@ impl SavedTable {
 /// Entries of other processes, which a table may inherit when it is loaded.
 #[derive(Default)]
 pub struct Offers {
-    tables: HashMap<Name, SavedTable>,
+    /// An ordered map grows without the pause of a rehash.
+    tables: BTreeMap<Name, SavedTable>,
 }
 
 impl Offers {

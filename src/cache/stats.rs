@@ -1,14 +1,12 @@
 //! Counters. Each variant's name is the name that STATUS shows.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::rc::Rc;
 
 use smallvec::SmallVec;
 use strum::{EnumCount, IntoEnumIterator};
-
-use crate::base::HashMap;
-use crate::schema::Key;
 
 const MOST_RETIRED_TABLES: usize = 10_000;
 
@@ -175,7 +173,7 @@ impl Counters {
 pub struct Tally {
     total: Rc<RefCell<Stats>>,
     /// By the stem of their keys.
-    retired: HashMap<Key, Box<Counters>>,
+    retired: BTreeMap<Box<[u8]>, Box<Counters>>,
 }
 
 impl Tally {
@@ -189,9 +187,9 @@ impl Tally {
         self.retired.remove(stem).map_or_else(new, |counters| *counters)
     }
 
-    pub fn retire(&mut self, stem: &Key, counters: &Counters) {
+    pub fn retire(&mut self, stem: &[u8], counters: &Counters) {
         if self.retired.len() < MOST_RETIRED_TABLES {
-            self.retired.insert(stem.clone(), Box::new(counters.clone()));
+            self.retired.insert(stem.into(), Box::new(counters.clone()));
         }
     }
 

@@ -27,8 +27,10 @@ const NAME: &str = "state";
 const POSITION: &[u8] = b"position";
 const NODE: &[u8] = b"node";
 
-/// The most pages that are written or read in one turn.
-const MOST_PAGES: usize = 48;
+/// The most pages that one change of the manifest may have, if the manifest is to stay valid throughout.
+const MOST_PAGES: usize = 32;
+/// How many are written or read in one turn when there are more.
+const PAGES_PER_TURN: usize = 6;
 /// Any client can write the key, so a reader takes no higher count on trust.
 const MOST_PAGES_IN_ALL: usize = 1 << 14;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::pages::Pages;
-use super::{Edition, Head, MOST_PAGES, Manifest, NODE, POSITION, is_manifest, own_key, page_field};
+use super::{Edition, Head, MOST_PAGES, Manifest, NODE, PAGES_PER_TURN, POSITION, is_manifest, own_key, page_field};
 use crate::base::Tick;
 use crate::binlog::Bookmark;
 use crate::cache::SavedChanges;
@@ -131,7 +131,7 @@ impl ManifestWriter {
             }
             // This takes several turns, in which the manifest has no position and so vouches for nothing.
             _ => {
-                let pages = self.pages.take_outdated(MOST_PAGES / 4);
+                let pages = self.pages.take_outdated(PAGES_PER_TURN);
                 self.edition = None;
                 self.write_pages(cx, &key, &pages, b"");
                 cx.redis.wake();

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::{MOST_PAGES, Manifest, NODE, is_manifest, own_key};
+use super::{Manifest, NODE, PAGES_PER_TURN, is_manifest, own_key};
 use crate::base::Tick;
 use crate::base::error::Result;
 use crate::binlog::{Bookmark, probe_interval};
@@ -114,7 +114,7 @@ impl ManifestReader {
     }
 
     fn read_unread(&mut self, cx: &mut Context) {
-        let pages = self.unread.by_ref().take(MOST_PAGES / 4).collect();
+        let pages = self.unread.by_ref().take(PAGES_PER_TURN).collect();
         self.read_pages(cx, pages);
         if !self.unread.is_empty() {
             cx.redis.wake();
