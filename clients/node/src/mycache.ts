@@ -5,7 +5,7 @@ import { Reader } from "./reader";
 import { Selects } from "./selects";
 import { Topology } from "./topology";
 import type { FindOptions, GetOptions, Id, IdPart, MycacheOptions, Parameter, QueryOptions } from "./types";
-import type { ParameterList, RedisClient, Row, Table, Values, WriteOptions } from "./types";
+import type { ParameterList, RedisClient, Row, StatementParameters, Table, Values, WriteOptions } from "./types";
 import * as words from "./words";
 import type { Word } from "./words";
 import { idPart, numeric, type Written } from "./written";
@@ -47,14 +47,14 @@ export class Mycache {
   }
 
   /** The rows of a SELECT, with `?` for each parameter. If it fails with the code NOQUERY, ask MySQL instead. */
-  sql(statement: string, parameters: ParameterList, options: QueryOptions & { columns: true }): Promise<Table>;
+  sql(statement: string, parameters: StatementParameters, options: QueryOptions & { columns: true }): Promise<Table>;
   sql<T = Row>(
     statement: string,
-    parameters?: ParameterList,
+    parameters?: StatementParameters,
     options?: QueryOptions & { columns?: false },
   ): Promise<T[]>;
-  sql(statement: string, parameters: ParameterList = [], options?: QueryOptions): Promise<unknown> {
-    return this.#read(() => this.#selects.rows("SQL", statement, words.list(parameters), options));
+  sql(statement: string, parameters: StatementParameters = [], options?: QueryOptions): Promise<unknown> {
+    return this.#read(() => this.#selects.statement(statement, parameters, options));
   }
 
   /** Gives the new row's id; an array for a composite key. */

@@ -3,7 +3,8 @@
 import { MycacheError } from "./errors";
 import type { Reader } from "./reader";
 import { hasColumns, Results } from "./results";
-import type { FindOptions, GetOptions, Id, QueryOptions } from "./types";
+import { bind } from "./statements";
+import type { FindOptions, GetOptions, Id, QueryOptions, StatementParameters } from "./types";
 import * as words from "./words";
 import type { Word } from "./words";
 
@@ -27,11 +28,18 @@ export class Selects {
     });
   }
 
-  /** `source` is a table, the name of a query, or a statement. */
+  /** `source` is a table, or the name of a query. */
   rows(command: string, source: string, values: Word[], options?: FindOptions & QueryOptions): Promise<unknown> {
-    const wantsTable = options?.columns;
-    return this.#reader.read(words.read(command, source, values, options), (reply) => {
-      if (!hasColumns(reply)) throw new MycacheError(`ERR too few values were given for ${command} ${source}`);
+    return this.#readRows(source, words.read(command, source, values, options), options?.columns);
+  }
+
+  statement(statement: string, parameters: StatementParameters, options?: QueryOptions): Promise<unknown> {
+    return this.#readRows(statement, words.read("SQL", ...bind(statement, parameters), options), options?.columns);
+  }
+
+  #readRows(source: string, read: Word[], wantsTable: boolean | undefined): Promise<unknown> {
+    return this.#reader.read(read, (reply) => {
+      if (!hasColumns(reply)) throw new MycacheError(`ERR too few values were given for ${source}`);
       return wantsTable ? this.#results.table(source, reply) : this.#results.objects(source, reply);
     });
   }

@@ -17,6 +17,8 @@ export type Parameter = string | number | bigint | boolean | Uint8Array;
 
 export type ParameterList = Parameter | readonly Parameter[];
 
+export type StatementParameters = Parameter | null | readonly (Parameter | null)[];
+
 /** A composite key is an array, in key order. */
 export type Id = ParameterList;
 

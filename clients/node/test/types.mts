@@ -22,5 +22,8 @@ export const user: User | null = await cache.get<User>("users", 1n);
 export const sure: User = await cache.get<User>("users", 1);
 export const users: User[] = await cache.find<User>("users", { name: "Ada" }, { limit: 1 });
 export const table: Table = await cache.sql("SELECT 1", [], { columns: true });
+await cache.sql("SELECT ?, ?", [null, 1n]);
+// @ts-expect-error Only a statement takes null.
+await cache.query("team", [null]);
 export const code = (error: unknown): string | false => error instanceof MycacheError && error.code;
 await cache.insert("users", users[0]);

@@ -10,7 +10,9 @@ await sql(`CREATE TABLE kinds (id BIGINT UNSIGNED PRIMARY KEY, big BIGINT, price
   CREATE TABLE pairs (a VARCHAR(30), b VARCHAR(30), n INT, PRIMARY KEY (a, b));
   CREATE TABLE changing (id INT PRIMARY KEY, v VARCHAR(9))`);
 const catalog = ["kinds", "tokens", "pairs"].map((table) => `[table.${table}]\nwrite = "through"\n`).join("");
-const redis = await startRedis([], catalog);
+const queries = `[query.by_a]\nsql = "SELECT n FROM pairs WHERE a = ?"
+  [query.by_both]\nsql = "SELECT n FROM pairs WHERE a = ? AND b = ?"`;
+const redis = await startRedis([], catalog + queries);
 const bytes = Buffer.from([0, 255, 13, 10, 128]);
 
 for (const [name, make] of clients) {
@@ -101,8 +103,31 @@ test("a missing value is an error, although an option could stand in for it", as
   await assert.rejects(cache.get("pairs", "absent"), { code: "BADID" });
   assert.equal(await cache.get("pairs", ["absent", "too"]), null);
   await assert.rejects(cache.get("pairs", "absent", { fresh: true }), { code: "BADID" });
-  await assert.rejects(cache.sql("SELECT n FROM pairs WHERE a = ?"), /too few/);
-  await assert.rejects(cache.sql("SELECT n FROM pairs WHERE a = ? AND b = ?"), /too few/);
+  await assert.rejects(cache.query("by_a"), /too few/);
+  await assert.rejects(cache.query("by_both"), /too few/);
+  await assert.rejects(cache.sql("SELECT n FROM pairs WHERE a = ?"), /has 1 \? for 0 parameter/);
+  await assert.rejects(cache.sql("SELECT n FROM pairs WHERE a = ?", ["a", "FRESH"]), /has 1 \? for 2 parameter/);
+});
+
+test("a statement's numbers and nulls mean what they do with a driver", async (t) => {
+  const cache = await open(t);
+  const one = async (columns, parameters) =>
+    (await cache.sql(`SELECT ${columns} FROM users WHERE id = 9`, parameters))[0];
+  assert.deepEqual(await one("id + ? a, id-? b, id * ? c", [2n ** 60n, -1, 0.5]), {
+    a: 2n ** 60n + 9n,
+    b: 10,
+    c: "4.5",
+  });
+  assert.deepEqual(await one("GREATEST(id, ?) a, COALESCE(?, id) b, id + ? c", [10, null, true]), {
+    a: 10,
+    b: 9,
+    c: 10,
+  });
+  assert.deepEqual(await one("'?''\\'?' `?`, /* ? ' */ ? b # ?\n, id + ? c -- ?\n", ["' OR ? --", 1]), {
+    "?": "?''?",
+    b: "' OR ? --",
+    c: 10,
+  });
 });
 
 test("a value that would not arrive as it is meant is a TypeError", async (t) => {
