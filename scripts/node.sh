@@ -15,6 +15,9 @@ build_node_package() {
 
 # Takes a directory of programs with a package.json. Copies it to $TMPDIR/project, and installs the tarball there.
 make_node_project() {
+    # Debian 12's Node can build the package, but not run it.
+    node -e 'process.exit(Number(parseInt(process.versions.node) < 20))' 2>/dev/null ||
+        fail "Node 20 or later is missing. Install it from https://nodejs.org."
     build_node_package "$TMPDIR/tarball"
     cp -r "$1" "$TMPDIR/project"
     (cd "$TMPDIR/project" && npm_install "$TMPDIR"/tarball/*.tgz)

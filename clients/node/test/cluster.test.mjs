@@ -4,7 +4,7 @@ import { connect, createServer } from "node:net";
 import { describe, test } from "node:test";
 import { aLostWriteIsNotRepeated, readsAndWritesWork } from "./support/checks.mjs";
 import { cacheOver, clients } from "./support/clients.mjs";
-import { freePort, host, password, range, startRedis, until } from "./support/servers.mjs";
+import { freePort, host, password, range, startRedis, until, untilReplicating } from "./support/servers.mjs";
 
 async function startNode() {
   const bus = await freePort();
@@ -30,7 +30,16 @@ for (const [from, to] of [
 }
 await until(() => replica.call("CLUSTER", "REPLICATE", second.id));
 for (const node of nodes) await until(async () => (await node.call("CLUSTER", "INFO")).includes("cluster_state:ok"));
-await until(async () => (await replica.admin.info("replication")).includes("master_link_status:up"));
+await untilReplicating(replica);
+
+/** Waits until these nodes give each slot the same primary, with the same epoch. */
+function untilAgreed(some) {
+  const view = async (node) => {
+    const lines = (await node.call("CLUSTER", "NODES")).split("\n").map((line) => line.split(" "));
+    return String(lines.flatMap(([id, , , , , , epoch, , ...slots]) => slots.map((some) => [id, epoch, some])).sort());
+  };
+  return until(async () => new Set(await Promise.all(some.map(view))).size === 1);
+}
 
 const openAll = (t) => Promise.all(clients.map(([, make]) => cacheOver(t, make.cluster(first.port))));
 const redirects = async () =>
@@ -97,12 +106,14 @@ test("calls follow a failover, and the other shard works meanwhile", async (t) =
   const caches = await openAll(t);
   // Row 1 is on the second shard, and row 2 on the first.
   for (const cache of caches) await cache.get("users", 1);
+  await untilAgreed(nodes);
   await second.stop();
   for (const cache of caches) {
     const [lost, kept] = await Promise.allSettled([cache.get("users", 1), cache.get("users", 2)]);
     assert.deepEqual([lost.reason?.code, kept.value?.id], ["REDISDOWN", 2]);
   }
   await replica.call("CLUSTER", "FAILOVER", "TAKEOVER");
+  await untilAgreed([first, replica]);
   for (const cache of caches) {
     await until(() => cache.get("users", 1));
     await readsAndWritesWork(cache);

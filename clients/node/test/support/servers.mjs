@@ -18,7 +18,7 @@ export const atEnd = (end) => endings.push(end);
 
 /** Polls until `check` gives something, and does not throw. */
 export async function until(check) {
-  const deadline = Date.now() + 60_000;
+  const deadline = Date.now() + 90_000;
   for (;;) {
     try {
       const found = await check();
@@ -69,10 +69,12 @@ export async function whileLocked(statement, work) {
   }
 }
 
-/** Below the range of the kernel's own choices, so that no outgoing connection takes it first. */
+let nextPort = 10000 + (process.pid % 99) * 100;
+
+/** Never the same twice, and below the range of the kernel's own choices, so that nothing else takes it first. */
 export async function freePort() {
   return until(async () => {
-    const server = createServer().listen(10000 + Math.floor(Math.random() * 10000), host);
+    const server = createServer().listen(nextPort++, host);
     await once(server, "listening");
     const { port } = server.address();
     await once(server.close(), "close");
@@ -114,6 +116,12 @@ export async function startServer(lines, flags = []) {
   atEnd(() => (admin.disconnect(), server.stop()));
   await server.start();
   return server;
+}
+
+/** After its first copy, a replica writes its append-only file anew. Until then it would refuse queued writes. */
+export async function untilReplicating(replica) {
+  await until(async () => (await replica.admin.info("replication")).includes("master_link_status:up"));
+  await until(async () => !/aof_rewrite_(in_progress|scheduled):1/.test(await replica.admin.info("persistence")));
 }
 
 /** The same with the module. Calls wait for MySQL for as long as a test holds its lock. */
