@@ -41,6 +41,10 @@ def test_writes(any_cache, db):
     assert any_cache.insert("lines", {"label": "é", "item": 1}) == (1, "é")
 
 
+def test_an_id_keeps_its_type_beside_a_number_with_its_digits(cache):
+    assert cache.insert("lines", {"item": 7, "label": "7", "count": 7}) == (7, "7")
+
+
 def test_an_id_that_the_server_respelled_can_be_used(cache):
     id = cache.insert("prices", {"amount": Decimal("1.5")})
     assert id == b"1.50"
@@ -97,6 +101,13 @@ def test_errors_have_the_modules_code_and_fail_only_their_own_read(any_cache):
             getattr(any_cache, name)(*arguments)
         assert alone.value.code == batched.code == pickle.loads(pickle.dumps(batched)).code == code
         assert str(batched).startswith(f"{code} ")
+
+
+def test_an_error_that_starts_with_an_option_has_the_code_err(cache):
+    with pytest.raises(MycacheError, match="^ERR FIELDS ") as caught:
+        cache.get("items", 1, fields=[])
+    assert caught.value.code == "ERR"
+    assert [error.code for error in cache.together([("get", "items", (1, "FIELDS"))] * 2)] == ["ERR"] * 2
 
 
 def test_errors_of_access_and_of_writes_have_their_codes(connect, server):

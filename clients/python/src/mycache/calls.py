@@ -63,7 +63,11 @@ def sql(statement: str, parameters: Value | Sequence[Value | None] = (), *, fres
 
 def insert(table: str, values: Mapping[str, Value | None]) -> Call[Any]:
     """Gives the new row's id, which is a tuple for a composite key."""
-    given = {word(value): value for value in values.values() if value is not None}
+    given: dict[bytes, Value] = {}
+    for value in values.values():
+        # If "7" and 7 were both given, a reply in text is the former.
+        if value is not None and isinstance(given.get(spelling := word(value), 0), int):
+            given[spelling] = value
 
     def convert(reply: Any) -> Any:
         if isinstance(reply, list):

@@ -1,7 +1,5 @@
 """The module's errors."""
 
-import re
-
 from redis import exceptions
 
 # redis-py takes these codes off the message, and raises a class for each. A subclass comes before its base.
@@ -17,8 +15,12 @@ _CODES_OF_CLASSES = (
     (exceptions.OutOfMemoryError, "OOM"),
     (exceptions.BusyLoadingError, "LOADING"),
 )
-# It takes ERR off too, and leaves the codes that it does not know.
-_OTHER_CODE = re.compile(r"[A-Z]{4,} ")
+# It takes ERR off too, and leaves these. The rest of an ERR may also start with capitals, as in "FIELDS takes a count".
+_OTHER_CODES = {
+    *("BADID", "NOCOLUMN", "NOINDEX", "NOQUERY", "NOTABLE", "OVERLOADED", "WOULDBLOCK"),
+    *("MYSQLDOWN", "MYSQLERR", "MYSQLTIMEOUT"),
+    *("BUSY", "DENIED", "MISCONF", "NOREPLICAS", "REDIRECT", "UNBLOCKED", "WRONGTYPE"),
+}
 
 
 class MycacheError(exceptions.ResponseError):
@@ -35,4 +37,7 @@ def from_reply(error: exceptions.RedisError) -> MycacheError:
     for kind, code in _CODES_OF_CLASSES:
         if isinstance(error, kind):
             return MycacheError(f"{code} {text}")
-    return MycacheError(text if _OTHER_CODE.match(text) else f"ERR {text}")
+    first = text.partition(" ")[0]
+    # Later versions of redis-py say what the code was.
+    has_code = first in _OTHER_CODES or first == getattr(error, "status_code", None)
+    return MycacheError(text if has_code else f"ERR {text}")
