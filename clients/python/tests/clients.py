@@ -9,6 +9,8 @@ import redis.asyncio
 import mycache
 import mycache.asyncio
 
+# redis-py 8 would give up after five seconds, which a busy machine can take.
+PATIENT = {"socket_timeout": 60, "socket_connect_timeout": 60}
 LOOP = asyncio.new_event_loop()
 threading.Thread(target=LOOP.run_forever, daemon=True).start()
 
@@ -18,8 +20,9 @@ def run(coroutine):
 
 
 def connect(library, topology, port, **options):
+    options = PATIENT | options
     if topology == "sentinel":
-        return library.Sentinel([("127.0.0.1", port)]).master_for("main", **options)
+        return library.Sentinel([("127.0.0.1", port)], **PATIENT).master_for("main", **options)
     return (library.RedisCluster if topology == "cluster" else library.Redis)(host="127.0.0.1", port=port, **options)
 
 

@@ -33,7 +33,7 @@ sql = "SELECT COUNT(*) AS n FROM items"
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 30
+    deadline = time.monotonic() + 90
     while True:
         try:
             if outcome := condition():
@@ -77,7 +77,9 @@ class Server:
         # Debian's redis-tools holds the server as redis-check-rdb, and the program acts on the name it is run by.
         program = os.environ.get("MYCACHE_REDIS_SERVER", "redis-check-rdb")
         self.process = subprocess.Popen(["redis-server", config, *options], executable=program, cwd=self.directory)
-        self.admin = redis.Redis("127.0.0.1", self.port, protocol=2, retry=None, decode_responses=True)
+        self.admin = redis.Redis(
+            "127.0.0.1", self.port, protocol=2, retry=None, decode_responses=True, socket_timeout=60
+        )
         self.run = self.admin.execute_command
         wait_for(self.admin.ping)
 
@@ -111,7 +113,7 @@ def with_module(*lines):
 def cluster(replicas=0):
     """Two primaries, and then the replicas of the second."""
     buses = [free_port() for _ in range(2 + replicas)]
-    nodes = [with_module("cluster-enabled yes", f"cluster-port {bus}") for bus in buses]
+    nodes = [with_module("cluster-enabled yes", f"cluster-port {bus}", "cluster-node-timeout 60000") for bus in buses]
     nodes[0].run("CLUSTER", "ADDSLOTSRANGE", 0, 8191)
     nodes[1].run("CLUSTER", "ADDSLOTSRANGE", 8192, 16383)
     for index, node in enumerate(nodes):

@@ -3,14 +3,19 @@
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 import redis
 import servers
 from clients import Asynchronous, Synchronous
 from redis.backoff import NoBackoff
+from redis.cache import CacheConfig
+from redis.cluster import LoadBalancingStrategy
 from redis.crc import key_slot
 from servers import wait_for
+
+from mycache import MycacheError
 
 
 def kill_blocked(primaries):
@@ -27,11 +32,15 @@ def test_a_write_is_never_sent_again(twin, connect, topology, db, lock):
         write = pool.submit(cache.increment, "items", 4, "owner")
         kill_blocked(topology[2])
         # Another try would wait for the lock.
-        assert isinstance(write.exception(20), redis.ConnectionError)
+        assert isinstance(write.exception(60), redis.ConnectionError)
 
 
-def test_a_write_that_times_out_is_not_sent_again(connect, server, lock):
-    cache = connect("standalone", server, socket_timeout=1)
+def test_a_write_that_times_out_is_not_sent_again(twin, lock, cleanup):
+    # Nothing else connects to this server.
+    server = servers.with_module()
+    cleanup.callback(server.stop)
+    cache = cleanup.enter_context(closing(twin("standalone", server.port, socket_timeout=0.5)))
+    wait_for(lambda: cache.get("items", 4))
     lock("BEGIN")
     lock("SELECT * FROM items WHERE id = 4 FOR UPDATE")
     before = server.admin.info("stats")["total_connections_received"]
@@ -64,6 +73,24 @@ def test_each_read_gets_the_error_when_redis_is_down(twin):
     server.stop()
     cache = twin("standalone", server.port, retry=None)
     assert [type(error) for error in cache.together([("get", "items", 1)] * 2)] == [redis.ConnectionError] * 2
+
+
+def test_a_client_side_cache_never_answers_for_the_module(db, server, cleanup):
+    if int(server.admin.info()["redis_version"].split(".")[0]) < 8:
+        pytest.skip("redis-py's client-side cache needs a later Redis")
+    cache = cleanup.enter_context(
+        closing(Synchronous("standalone", server.port, protocol=3, cache_config=CacheConfig()))
+    )
+    cache.sync()
+    pool = cache.client.connection_pool
+    assert cache.client.get("later") is None
+    # Another connection caches the key that this one found absent.
+    first = pool.get_connection()
+    server.admin.set("later", "a value")
+    cleanup.callback(server.admin.delete, "later")
+    assert cache.client.get("later") == b"a value"
+    pool.release(first)
+    assert [cache.get("items", id)["id"] for id in (1, 2)] == [1, 2]
 
 
 def slot_of(id):
@@ -134,6 +161,60 @@ def test_calls_follow_slots_that_move_and_a_replica_that_takes_over(own_cluster,
         wait_for(lambda cache=cache: all(isinstance(row, dict) for row in cache.together(reads)))
 
 
+def test_a_moved_slot_leaves_a_waiting_write_alone(twin, db, lock, cleanup):
+    first, second = nodes = servers.cluster()
+    for node in nodes:
+        cleanup.callback(node.stop)
+    cache = cleanup.enter_context(closing(twin("cluster", first.port)))
+    cache.sync()
+    locked, *moved = [id for id in range(1, 41) if slot_of(id) < 8192]
+
+    def reads_avoid_the_former_owner():
+        before = first.calls("batch")
+        assert [row["id"] for row in cache.together([("get", "items", id) for id in moved])] == moved
+        return first.calls("batch") == before
+
+    lock("BEGIN")
+    lock("SELECT * FROM items WHERE id = %s FOR UPDATE", [locked])
+    with ThreadPoolExecutor() as pool:
+        write = pool.submit(cache.increment, "items", locked, "price")
+        try:
+            wait_for(first.blocked)
+            move(map(slot_of, moved), first, second)
+            wait_for(reads_avoid_the_former_owner)
+        finally:
+            lock("COMMIT")
+        assert write.result() == 2.5
+
+
+def test_calls_leave_a_primary_that_has_become_a_replica(own_cluster, cleanup):
+    first, second, replica = own_cluster
+    ids = (id for id in range(100, 200) if slot_of(id) >= 8192)
+
+    def twins(**options):
+        made = [twin("cluster", first.port, **options) for twin in (Synchronous, Asynchronous)]
+        for cache in made:
+            cleanup.callback(cache.close)
+            cache.sync()
+        return made
+
+    # Neither gets a redirect: an INSERT has none, and the former primary answers a client that reads from replicas.
+    inserting, syncing = twins(), twins(load_balancing_strategy=LoadBalancingStrategy.ROUND_ROBIN)
+    wait_for(lambda: replica.admin.info("replication")["master_link_status"] == "up")
+    wait_for(lambda: len({epoch(node) for node in own_cluster}) == 1)
+    replica.run("CLUSTER", "FAILOVER", "TAKEOVER")
+    wait_for(lambda: second.admin.info("replication").get("master_link_status") == "up")
+    wait_for(lambda: owners(first) == owners(second) == owners(replica))
+    for cache in inserting:
+        with pytest.raises(MycacheError, match="^READONLY "):
+            cache.insert("items", {"id": (id := next(ids))})
+        assert cache.insert("items", {"id": id}) == id
+    for count, cache in enumerate(syncing, 1):
+        cache.sync()
+        assert cache.get("items", id)["id"] == id
+        assert replica.calls("get") == count
+
+
 def test_calls_follow_a_sentinel_failover(db, cleanup):
     primary = servers.with_module()
     cleanup.callback(primary.stop)
@@ -146,8 +227,15 @@ def test_calls_follow_a_sentinel_failover(db, cleanup):
     for cache in caches:
         cleanup.callback(cache.close)
         assert cache.get("items", 4)["owner"] == 0
-    wait_for(lambda: sentinel.run("SENTINEL", "FAILOVER", "main"))
-    wait_for(lambda: redis.Sentinel([("127.0.0.1", sentinel.port)]).discover_master("main")[1] == replica.port)
+
+    def has_failed_over():
+        if redis.Sentinel([("127.0.0.1", sentinel.port)]).discover_master("main")[1] == replica.port:
+            return True
+        # Sentinel refuses while it has no good replica or is already at work, and may give a failover up.
+        sentinel.run("SENTINEL", "FAILOVER", "main")
+        return False
+
+    wait_for(has_failed_over)
     primary.stop()
     for count, cache in enumerate(caches, 1):
         assert cache.get("items", 1)["id"] == 1

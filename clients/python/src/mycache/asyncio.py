@@ -10,7 +10,9 @@ from redis.asyncio import Connection, ConnectionPool, Redis, RedisCluster
 from mycache import calls
 from mycache.calls import Call
 from mycache.gathering import Gatherer
-from mycache.router import Node, Read, Refresh, Router, Send, Steps
+from mycache.router import Read, Router
+from mycache.shards import Shards
+from mycache.steps import Node, Refresh, Send, Steps
 
 __all__ = ["Mycache"]
 
@@ -46,9 +48,9 @@ class Mycache:
             )
         self._client = client
         if isinstance(client, RedisCluster):
-            self._router, size = Router(client), client.connection_kwargs["max_connections"]
+            self._router, size = Router(Shards(client)), client.connection_kwargs["max_connections"]
         else:
-            self._router, size = Router(None), client.connection_pool.max_connections
+            self._router, size = Router(Shards(None)), client.connection_pool.max_connections
         quarter = max(1, min(size, _MOST_CONNECTIONS) // 4)
         self._write_turns = asyncio.Semaphore(quarter)
         # The gatherer takes one more connection for hits.

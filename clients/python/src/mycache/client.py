@@ -7,7 +7,9 @@ from redis import Redis, RedisCluster
 
 from mycache import calls
 from mycache.calls import Call
-from mycache.router import Read, Refresh, Router, Send, Steps
+from mycache.router import Read, Router
+from mycache.shards import Shards
+from mycache.steps import Refresh, Send, Steps
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -44,7 +46,7 @@ class Mycache:
                 "a Sentinel gives one with master_for(), and mycache.asyncio takes those of redis.asyncio"
             )
         self._client = client
-        self._router = Router(client if isinstance(client, RedisCluster) else None)
+        self._router = Router(Shards(client if isinstance(client, RedisCluster) else None))
 
     get = _read(calls.get)
     find = _read(calls.find)
@@ -94,7 +96,9 @@ class Mycache:
         connection = pool.get_connection()
         step.has_connected = True
         try:
-            connection.send_packed_command(connection.pack_commands(step.commands))
+            # With client-side caching, redis-py 7.0 can answer a packed command with the value of an earlier GET's key.
+            for index, command in enumerate(step.commands):
+                connection.send_command(*command, check_health=index == 0)
             for _ in step.commands:
                 reply = connection.read_response(disable_decoding=True)
             return reply

@@ -1,55 +1,24 @@
-"""Decides what is sent to which node, and what follows each reply.
+"""Decides what is sent to which node, and what follows each reply."""
 
-Nothing here does I/O. Each procedure is a generator that yields a step, and is sent its reply or thrown its error.
-"""
-
-import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from redis import exceptions
 
 from mycache.calls import Call
 from mycache.errors import from_reply
-
-if TYPE_CHECKING:
-    from redis.asyncio.cluster import RedisCluster as AsyncRedisCluster
-    from redis.cluster import RedisCluster
+from mycache.shards import Shards
+from mycache.steps import Node, Send, Steps
 
 T = TypeVar("T")
-# One of redis-py's two ClusterNode classes, or None outside a cluster.
-Node = Any
 
 # The module's limit for one BATCH.
 _MOST_READS = 10_000
 # How the error of a read ends whose rows did not fit into its batch.
 _TOO_LARGE = "ask for fewer at a time"
 _MOST_TRIES = 5
-# In seconds. A reshard or a dead node makes many calls ask for a refresh at once.
-_REFRESH_PACE = 0.2
-
-
-@dataclass(slots=True)
-class Send:
-    """Sends commands on one connection, and gives the reply to the last."""
-
-    node: Node
-    commands: list[list[bytes]]
-    # The client sets this before it sends anything.
-    has_connected: bool = False
-
-    def may_leave_replies(self, error: BaseException) -> bool:
-        """Whether the connection has to be closed after this error, lest its next user get a reply of this step."""
-        return len(self.commands) > 1 or not isinstance(error, exceptions.ResponseError)
-
-
-class Refresh:
-    """Has the cluster's client read again which node has which slots."""
-
-
-Steps = Generator[Send | Refresh, Any, T]
 
 
 @dataclass(slots=True)
@@ -61,9 +30,8 @@ class Read:
 
 
 class Router:
-    def __init__(self, cluster: "RedisCluster | AsyncRedisCluster | None") -> None:
-        self._cluster = cluster
-        self._next_refresh = 0.0
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
         # Tables, each with a number of values that is known to make a whole id.
         self._whole_ids: set[tuple[bytes, int]] = set()
 
@@ -78,25 +46,28 @@ class Router:
 
     def broadcast(self, name: bytes) -> Steps[None]:
         """Sends a command to every primary."""
-        nodes = [None] if self._cluster is None else (yield from self._primaries())
+        nodes = [None]
+        if self._shards.is_cluster:
+            # No redirect would tell of a primary that the client does not know yet.
+            nodes = yield from self._shards.primaries((yield from self._send([b"CLUSTER", b"SLOTS"], b"")))
         for node in nodes:
             yield from self._send(_command([name]), None, node)
 
     def by_node(self, reads: list[Read]) -> list[list[Read]]:
-        if self._cluster is None:
+        if not self._shards.is_cluster:
             return [reads]
         groups: dict[str, list[Read]] = {}
         for read in reads:
-            groups.setdefault(self._owner(read.call.route).name, []).append(read)
+            groups.setdefault(self._shards.owner(read.call.route).name, []).append(read)
         return list(groups.values())
 
     def batch(self, reads: list[Read]) -> Steps[None]:
         """Answers each of one node's reads."""
         while len(reads) > 1:
             sent, reads = reads[:_MOST_READS], reads[_MOST_READS:]
-            node = self._owner(sent[0].call.route)
+            node = self._shards.owner(sent[0].call.route)
             left = yield from self._one_batch(sent)
-            if len(left) == len(sent) and self._owner(sent[0].call.route) == node:
+            if len(left) == len(sent) and self._shards.owner(sent[0].call.route) == node:
                 # Alone, a read follows redirects, and has no limit on its size.
                 yield from self._one_by_one(left)
             else:
@@ -109,7 +80,8 @@ class Router:
         reads = reads[:_MOST_READS]
         # The reads that are left get their errors from `batch`.
         with suppress(exceptions.RedisError):
-            (replies,) = yield Send(self._owner(reads[0].call.route), [[b"MULTI"], _batch(reads), [b"EXEC"]])
+            node = self._shards.owner(reads[0].call.route)
+            (replies,) = yield Send(node, [[b"MULTI"], _batch(reads), [b"EXEC"]])
             for read, reply in zip(reads, replies if isinstance(replies, list) else [], strict=False):
                 if not isinstance(reply, Exception):
                     yield from self._answer(read, reply)
@@ -124,8 +96,8 @@ class Router:
             return []
         left = []
         for read, reply in zip(reads, replies, strict=True):
-            if isinstance(reply, exceptions.MovedError) and self._cluster is not None:
-                yield from self._refresh()
+            if isinstance(reply, exceptions.MovedError) and self._shards.is_cluster:
+                yield from self._shards.follow(reply)
                 left.append(read)
             elif isinstance(reply, exceptions.ResponseError) and str(reply).endswith(_TOO_LARGE):
                 left.append(read)
@@ -165,67 +137,32 @@ class Router:
 
         redis-py's retries play no part once the command is on its way, because they would repeat a write.
         """
-        step = Send(node if route is None else self._owner(route), [command])
+        step = Send(node if route is None else self._shards.owner(route), [command])
         tries, has_failed = 0, False
         while True:
             tries += 1
             try:
                 return (yield step)
             except exceptions.AskError as redirect:
-                # MovedError is a kind of AskError.
-                is_moved = isinstance(redirect, exceptions.MovedError)
-                if is_moved:
-                    yield from self._refresh()
-                target = yield from self._node_at(redirect.host, redirect.port)
+                target = yield from self._shards.follow(redirect)
                 if target is None or tries >= _MOST_TRIES:
                     raise from_reply(redirect) from None
+                # MovedError is a kind of AskError.
+                is_moved = isinstance(redirect, exceptions.MovedError)
                 step = Send(target, [command] if is_moved else [[b"ASKING"], command])
             except (exceptions.ResponseError, exceptions.BusyLoadingError) as error:
+                if isinstance(error, exceptions.ReadOnlyError):
+                    # No redirect answers an INSERT, so only this shows that its node has become a replica.
+                    yield from self._shards.suspect_failover()
                 raise from_reply(error) from None
             except (exceptions.ConnectionError, exceptions.TimeoutError) as error:
-                yield from self._refresh()
-                owner = node if route is None else self._owner(route)
+                yield from self._shards.suspect_failover()
+                owner = node if route is None else self._shards.owner(route)
                 # redis-py has already tried to connect as often as its settings say.
                 may_repeat = is_repeatable and isinstance(error, exceptions.ConnectionError)
                 if has_failed or not (may_repeat if step.has_connected else owner != step.node):
                     raise
                 step, has_failed = Send(owner, [command]), True
-
-    def _primaries(self) -> Steps[list[Node]]:
-        """Asks the cluster, because no redirect would tell of a primary that the client does not know yet."""
-        ranges = yield from self._send([b"CLUSTER", b"SLOTS"], b"")
-        nodes = []
-        for host, port in {(host, port) for _, _, (host, port, *_), *_ in ranges}:
-            node = yield from self._node_at((host or b"").decode(), port)
-            if node is None:
-                raise exceptions.ConnectionError(f"the cluster's client does not know the primary on port {port}")
-            nodes.append(node)
-        return nodes
-
-    def _node_at(self, host: str, port: int) -> Steps[Node]:
-        """Gives None if the client cannot find such a node."""
-        if self._cluster is None:
-            return None
-        # An empty host stands for the one by which the client reaches the cluster.
-        address = self._cluster.nodes_manager.remap_host_port(host or self._owner(b"").host, port)
-        if self._cluster.get_node(*address) is None:
-            yield Refresh()
-        return self._cluster.get_node(*address)
-
-    def _refresh(self) -> Steps[None]:
-        if self._cluster is not None and time.monotonic() >= self._next_refresh:
-            self._next_refresh = time.monotonic() + _REFRESH_PACE
-            # The error that led here says more than this one would.
-            with suppress(exceptions.RedisError, exceptions.RedisClusterException):
-                yield Refresh()
-
-    def _owner(self, route: bytes) -> Node:
-        if self._cluster is None:
-            return None
-        try:
-            return self._cluster.get_node_from_key(route)  # type: ignore[arg-type]  # It takes bytes too.
-        except exceptions.SlotNotCoveredError:
-            return self._cluster.get_random_node()
 
 
 def _command(words: list[bytes]) -> list[bytes]:
