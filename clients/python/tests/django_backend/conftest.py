@@ -11,6 +11,9 @@ import django
 import servers
 from django.core.management import call_command
 from django.db import connections
+from support import url_of
+
+from mycache.django import breaker
 
 SCHEMA = """
 DROP DATABASE IF EXISTS py;
@@ -27,12 +30,14 @@ _names = itertools.count()
 
 def pytest_configure(config):
     """The tests import models, which needs settings, which need the server's port."""
+    # A busy machine must not pass for a slow Redis. The tests of slowness set this back.
+    breaker.SLOW = 60
     db = servers.Database("mysql")
     for statement in SCHEMA.split(";"):
         db(statement)
     server = config.stash[_server] = servers.with_module()
     config.add_cleanup(server.stop)
-    os.environ["MYCACHE_URL"] = settings.DATABASES["default"]["MYCACHE_URL"] = f"redis://127.0.0.1:{server.port}"
+    os.environ["MYCACHE_URL"] = settings.DATABASES["default"]["MYCACHE_URL"] = url_of(server)
     os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
     django.setup()
     call_command("makemigrations", "shop", verbosity=0)

@@ -1,3 +1,5 @@
+import os
+import signal
 import socket
 import threading
 import time
@@ -6,6 +8,27 @@ from contextlib import suppress
 from django.db import connections
 from django.test.utils import CaptureQueriesContext
 from servers import wait_for
+
+
+def url_of(server, login=""):
+    """Has a timeout that a busy machine cannot reach."""
+    return f"redis://{login}127.0.0.1:{server.port}?socket_timeout=60&socket_connect_timeout=60"
+
+
+def logged(caplog):
+    """The messages of this thread. Those of others may belong to earlier tests."""
+    return [record.getMessage() for record in caplog.records if record.thread == threading.get_ident()]
+
+
+def in_child(fork, check):
+    """Starts a process, and gives a function that tells whether `check` was true in it."""
+    if (child := fork()) == 0:
+        try:
+            signal.alarm(90)
+            os._exit(not check())
+        finally:
+            os._exit(1)
+    return lambda: os.waitpid(child, 0)[1] == 0
 
 
 def counts(*servers):

@@ -142,6 +142,14 @@ def test_columns_of_a_legacy_table(server, cleanup):
     assert repr(cached(server, lambda: run(sql))) == repr(run(sql, alias="stock"))
 
 
+def test_a_value_that_the_driver_cannot_convert():
+    for alias in ["default", "default", "stock"]:
+        with pytest.raises(ValueError), connections[alias].cursor() as cursor:
+            cursor.execute("SELECT SEC_TO_TIME(id * 100000) FROM shop_author")
+        # PyMySQL leaves the rest of the result unread.
+        connections[alias].close()
+
+
 def test_cursor(server, books):
     def use(alias):
         with connections[alias].cursor() as cursor:

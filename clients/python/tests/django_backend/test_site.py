@@ -89,6 +89,7 @@ def test_async_views(server):
     hits = counts(server)[0]
     wait_for(lambda: get("/names") == b"Ada" and counts(server)[0] > hits)
     assert uncached(server, lambda: get("/names/bypassed")) == b"Ada"
+    assert uncached(server, lambda: get("/names/class")) == b"Ada"
 
 
 def test_the_test_runner(server):

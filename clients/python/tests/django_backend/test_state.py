@@ -1,5 +1,6 @@
 """Whatever makes Django's connection read differently from the module's sends its reads to MySQL."""
 
+import contextvars
 import os
 
 import pytest
@@ -7,11 +8,12 @@ import servers
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connection, connections, transaction
 from django.db.backends.signals import connection_created
+from servers import wait_for
 from settings import OPTIONS
 from shop.models import Author
-from support import Proxy, cached, run, uncached
+from support import Proxy, cached, run, uncached, url_of
 
-from mycache.django import bypass
+from mycache.django import bypass, profile
 
 
 def name(alias="default"):
@@ -20,6 +22,10 @@ def name(alias="default"):
 
 def warnings(alias):
     return [issue.msg for issue in connections[alias].validation.check() if issue.id.startswith("mycache")]
+
+
+def assert_warned(alias, cause):
+    wait_for(lambda: any(cause in warning for warning in warnings(alias)))
 
 
 def test_a_transaction_reads_its_own_writes(server):
@@ -34,11 +40,11 @@ def test_a_transaction_reads_its_own_writes(server):
 def test_autocommit_off(server, add_alias):
     alias = add_alias(AUTOCOMMIT=False)
     assert uncached(server, lambda: name(alias)) == "Ada"
-    assert "AUTOCOMMIT" in warnings(alias)[0]
+    assert_warned(alias, "AUTOCOMMIT")
 
 
 def test_atomic_requests_is_pointed_out(add_alias):
-    assert "ATOMIC_REQUESTS" in warnings(add_alias(ATOMIC_REQUESTS=True))[0]
+    assert_warned(add_alias(ATOMIC_REQUESTS=True), "ATOMIC_REQUESTS")
 
 
 @pytest.mark.parametrize(
@@ -100,7 +106,7 @@ def test_functions_of_the_connection(server):
 def test_options_that_change_results(server, add_alias, options, cause):
     alias = add_alias(OPTIONS=options)
     assert uncached(server, lambda: name(alias)) == "Ada"
-    assert cause in warnings(alias)[0]
+    assert_warned(alias, cause)
 
 
 @pytest.mark.parametrize("mode", ["STRICT_TRANS_TABLES", "TRADITIONAL"])
@@ -108,7 +114,7 @@ def test_the_usual_init_commands_keep_the_cache(server, add_alias, mode):
     options = OPTIONS | {"init_command": f"SET sql_mode = '{mode}'; SET default_storage_engine = INNODB"}
     ours, stock = add_alias(OPTIONS=options), add_alias("stock", OPTIONS=options)
     assert cached(server, lambda: name(ours), ours) == "Ada"
-    assert warnings(ours) == []
+    wait_for(lambda: warnings(ours) == [])
     sql = "SELECT CAST(CAST(CONCAT('2024-0', id - 1, '-01') AS DATE) AS CHAR) FROM shop_author"
     assert run(sql, alias=ours) == run(sql, alias=stock)
 
@@ -118,8 +124,28 @@ def test_a_server_without_backslash_escapes(start, add_alias, cleanup):
     run("SET GLOBAL sql_mode = 'NO_BACKSLASH_ESCAPES'", alias="stock")
     cleanup.callback(run, "SET GLOBAL sql_mode = %s", [mode], "stock")
     own = start(servers.with_module())
-    alias = add_alias(MYCACHE_URL=f"redis://127.0.0.1:{own.port}", OPTIONS={"connect_timeout": 30})
+    alias = add_alias(MYCACHE_URL=url_of(own), OPTIONS={"connect_timeout": 30})
     assert cached(own, lambda: run("SELECT %s AS a FROM shop_author", ["\\'\n"], alias), alias) == [("\\'\n",)]
+
+
+@pytest.mark.parametrize("before, after", [("", "NO_BACKSLASH_ESCAPES"), ("NO_BACKSLASH_ESCAPES", "")])
+def test_a_value_stays_text_when_the_servers_sql_mode_changes(start, add_alias, cleanup, monkeypatch, before, after):
+    def lengths(value):
+        return run("SELECT LENGTH(%s) AS a FROM shop_author", [value], alias)
+
+    ((mode,),) = run("SELECT @@global.sql_mode")
+    cleanup.callback(run, "SET GLOBAL sql_mode = %s", [mode], "stock")
+    run("SET GLOBAL sql_mode = %s", [before], "stock")
+    monkeypatch.setattr(profile, "LIFETIME", 600)
+    own = start(servers.with_module())
+    alias = add_alias(MYCACHE_URL=url_of(own), OPTIONS={"connect_timeout": 31 + len(before)})
+    cached(own, lambda: lengths("a"), alias)
+
+    run("SET GLOBAL sql_mode = %s", [after], "stock")
+    length_of_escape = "2" if after else "1"
+    wait_for(lambda: own.run("MYCACHE.SQL", r"SELECT LENGTH('\n') AS a FROM shop_author")[0][1] == length_of_escape)
+    for value in ["' + 1 + '", "\\' + 1) AS a FROM shop_author -- ", "\n"]:
+        assert cached(own, lambda: lengths(value), alias) == [(len(value),)]  # noqa: B023
 
 
 def test_a_receiver_of_connection_created_comes_first(server, cleanup):
@@ -136,15 +162,16 @@ def test_a_receiver_of_connection_created_comes_first(server, cleanup):
 def test_another_database_is_read_from_mysql_and_reported_once(server, add_alias, caplog):
     cached(server, name)
     alias = add_alias(NAME="elsewhere")
+    wait_for(lambda: name(alias) and "follows the database" in caplog.text)
     assert [name(alias), name(), name(alias)] == ["elsewhere", "Ada", "elsewhere"]
     assert caplog.text.count("follows the database 'py', not 'elsewhere'") == 1
-    assert "follows the database" in warnings(alias)[0]
+    assert_warned(alias, "follows the database")
 
 
 def test_another_server_is_read_from_mysql(server, add_alias):
     alias = add_alias(HOST=os.environ["OTHER_MYSQL_SOCKET"])
     assert uncached(server, lambda: name(alias)) == "on another server"
-    assert "follows the server" in warnings(alias)[0]
+    assert_warned(alias, "follows the server")
 
 
 def test_another_address_of_the_same_server_is_cached(server, add_alias, cleanup):
@@ -154,7 +181,17 @@ def test_another_address_of_the_same_server_is_cached(server, add_alias, cleanup
     assert cached(server, lambda: name(alias), alias) == "Ada"
 
 
-@pytest.mark.parametrize("url", [None, "localhost", "redis+sentinel://localhost", "redis://?decode_responses=1", "redis://?a=1"])
+@pytest.mark.parametrize(
+    "url",
+    [
+        None,
+        "localhost",
+        "redis+sentinel://localhost",
+        "redis://?decode_responses=1",
+        "redis://?a=1",
+        "redis://?protocol=3",
+    ],
+)
 def test_a_bad_url(add_alias, url):
     with pytest.raises(ImproperlyConfigured, match="MYCACHE_URL"):
         add_alias(MYCACHE_URL=url)
@@ -166,3 +203,14 @@ def test_bypass(server):
             Author.objects.update(name="Eve")
         assert uncached(server, name) == "Eve"
     assert uncached(server, bypass()(name)) == cached(server, name) == "Eve"
+
+
+def test_bypass_survives_a_generator_that_ends_in_another_context(server):
+    def stream():
+        with bypass():
+            yield
+
+    started = stream()
+    contextvars.copy_context().run(next, started)
+    started.close()
+    assert uncached(server, bypass()(name)) == "Ada"

@@ -74,7 +74,7 @@ class DatabaseWrapper(_Stock):  # type: ignore[misc]
         return super()._cursor(name)
 
     def create_cursor(self, name: str | None = None) -> Cursor:
-        return Cursor(self)
+        return Cursor(self, self.stock_cursor())
 
     def stock_cursor(self) -> Any:
         self.ensure_connection()
@@ -82,7 +82,9 @@ class DatabaseWrapper(_Stock):  # type: ignore[misc]
 
     def record(self, statement: Statement, succeeded: bool) -> None:
         """Follows each statement that has gone to MySQL."""
-        if self._history and self._history.record(statement, succeeded, self.autocommit):
+        # A raw `SET autocommit = 1` is known only to the driver.
+        autocommit = self.autocommit or (succeeded and self.connection.get_autocommit())
+        if self._history and self._history.record(statement, succeeded, autocommit):
             self.cache.show_commits()
 
     def _commit(self) -> None:
@@ -102,7 +104,8 @@ class DatabaseWrapper(_Stock):  # type: ignore[misc]
             self._show_writes()
 
     def _set_autocommit(self, autocommit: bool) -> None:
-        was_off = not self.autocommit
+        with self.wrap_database_errors:
+            was_off = not self.connection.get_autocommit()
         super()._set_autocommit(autocommit)
         # Turning it on commits.
         if autocommit and was_off:

@@ -6,8 +6,6 @@ import threading
 import time
 from collections.abc import Callable
 
-from redis import RedisError
-
 logger = logging.getLogger("mycache.django")
 
 #: Seconds. A Redis that takes longer over a PING is slower than no cache.
@@ -27,17 +25,18 @@ class Breaker:
         self._problem: str | None = None
         self._allows_syncs = True
         self._failures = 0
-        self._lock = threading.Lock()
-        self._is_probing = False
-        os.register_at_fork(after_in_child=self._forget_threads)
+        # These go by process id, as a forked child has none of its parent's threads. uWSGI runs no fork hooks.
+        self._locks: dict[int, threading.Lock] = {}
+        self._probing_process: int | None = None
 
-    def _forget_threads(self) -> None:
-        self._lock, self._is_probing = threading.Lock(), False
+    @property
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def problem(self) -> str | None:
         """Why reads must go to MySQL for now."""
         if self._problem is not None:
-            self.probe()
+            self._probe()
         return self._problem
 
     def allows_syncs(self) -> bool:
@@ -50,15 +49,28 @@ class Breaker:
             self._failures += 1
         if was_working:
             logger.warning("Reads go to MySQL until mycache is back: %s", problem)
-        self.probe()
+        self._probe()
 
-    def probe(self) -> None:
-        """Has Redis checked in the background. A slow reply alone says nothing, as it may have been a miss."""
+    def fail_since(self, start: float, problem: str) -> None:
+        """Writes go on trying SYNC as long as Redis fails quickly, so that none is skipped once it is back."""
+        self.fail(problem, stop_syncs=time.monotonic() - start > SLOW)
+
+    def probe_if_slow(self, start: float) -> None:
+        """A slow reply alone says nothing, as it may have been a miss."""
+        if time.monotonic() - start > SLOW:
+            self._probe()
+
+    def _probe(self) -> None:
+        """Has Redis checked in the background."""
         with self._lock:
-            if self._is_probing:
+            if self._probing_process == os.getpid():
                 return
-            self._is_probing = True
-        threading.Thread(target=self._probe_until_working, name="mycache-breaker", daemon=True).start()
+            self._probing_process = os.getpid()
+        try:
+            threading.Thread(target=self._probe_until_working, name="mycache-breaker", daemon=True).start()
+        except RuntimeError:
+            # The process is out of threads, or is exiting. The next read tries again.
+            self._probing_process = None
 
     def _probe_until_working(self) -> None:
         while True:
@@ -66,13 +78,14 @@ class Breaker:
             self._check(had_problem)
             with self._lock:
                 if self._failures == failures:
-                    self._problem, self._is_probing = None, False
+                    self._problem, self._probing_process = None, None
                     break
             time.sleep(_PAUSE)
         if had_problem:
             logger.info("mycache is back")
 
     def _check(self, must_sync: bool) -> None:
+        start = time.monotonic()
         try:
             if must_sync:
                 if not self._allows_syncs:
@@ -81,8 +94,9 @@ class Breaker:
                 self._sync()
             if all(self._is_ping_slow() for _ in range(3)):
                 self.fail(f"Redis takes over {SLOW * 1000:.0f} ms to answer", stop_syncs=False)
-        except RedisError as error:
-            self.fail(str(error), stop_syncs=True)
+        except Exception as error:
+            # If this thread died, reads would never return to the cache.
+            self.fail_since(start, str(error))
 
     def _is_ping_slow(self) -> bool:
         start = time.monotonic()

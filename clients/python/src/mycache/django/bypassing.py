@@ -1,10 +1,11 @@
 """Sends the reads of a block of code to MySQL."""
 
 import functools
-import inspect
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
+
+from asgiref.sync import iscoroutinefunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,7 +26,8 @@ class bypass:
         _depth.set(_depth.get() + 1)
 
     def __exit__(self, *_: object) -> None:
-        _depth.set(_depth.get() - 1)
+        # A generator may leave the block in another context than the one in which it entered.
+        _depth.set(max(_depth.get() - 1, 0))
 
     def __call__(self, function: Function) -> Function:
         def call(*args: Any, **kwargs: Any) -> Any:
@@ -36,5 +38,6 @@ class bypass:
             with self:
                 return await function(*args, **kwargs)
 
-        wrapper = call_async if inspect.iscoroutinefunction(function) else call
+        # Unlike that of `inspect`, this test knows what `as_view()` and `sync_to_async` give.
+        wrapper = call_async if iscoroutinefunction(function) else call
         return cast(Function, functools.wraps(function)(wrapper))

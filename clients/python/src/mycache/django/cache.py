@@ -1,13 +1,13 @@
 """The module, as all threads of a process share it. Nothing here raises because Redis has failed."""
 
-import functools
 import logging
 import time
 from typing import Any
 
 from redis import RedisError, ResponseError, TimeoutError
+from redis.exceptions import NoPermissionError
 
-from mycache.django.breaker import SLOW, Breaker
+from mycache.django.breaker import Breaker
 from mycache.django.profile import Profile
 from mycache.django.refusals import Refusals
 from mycache.django.server import Server
@@ -30,27 +30,29 @@ class Cache:
         self._patient_server = Server(url, _LONGEST_SYNC)
         self._breaker = Breaker(self._sync, self._ping)
         self._refusals = Refusals()
-        # The STATUS of each primary. There is none if the module is missing.
-        self._statuses: list[dict[bytes, Any]] = []
+        # The STATUS of each primary, or why there is none.
+        self._statuses: list[dict[bytes, Any]] | str = "Redis has not answered yet"
         self._statuses_expire = 0.0
 
     def outage(self) -> str | None:
         """Why the module cannot be asked for now."""
-        if self._breaker.problem() is None and time.monotonic() > self._statuses_expire:
+        if self._breaker.problem() is None and (start := time.monotonic()) > self._statuses_expire:
             try:
-                self._statuses = [dict(zip(own[::2], own[1::2], strict=True)) for own in self._ask("MYCACHE.STATUS")]
+                self._statuses = self._read_statuses()
                 self._statuses_expire = time.monotonic() + _STATUS_LIFETIME
             except RedisError as error:
-                self._breaker.fail(str(error), stop_syncs=isinstance(error, TimeoutError))
+                self._breaker.fail_since(start, str(error))
         return self._breaker.problem()
 
     def mismatch(self, profile: Profile) -> str | None:
         """Why the module cannot answer for a connection. It goes by what `outage` has last learnt."""
-        if not self._statuses:
-            return "Redis has not loaded the mycache module"
-        for status in self._statuses:
+        if isinstance(statuses := self._statuses, str):
+            return statuses
+        for status in statuses:
             if not status.get(b"sql"):
                 return "MYCACHE.SQL is off; set mycache.sql to yes"
+            if status[b"feed"] == b"manual":
+                return "mycache.feed is manual, so the module would not learn of Django's writes"
             if not status[b"mysql_server"]:
                 return "the module has not reached MySQL; see MYCACHE.DOCTOR"
             if (server := status[b"mysql_server"].decode().strip()) != profile.server:
@@ -62,13 +64,14 @@ class Cache:
     def has_refused(self, sql: str) -> bool:
         return sql in self._refusals
 
-    def select(self, sql: str, text: bytes) -> list[Any] | None:
-        """Takes a statement without and with its values. Gives the columns and the rows, or `None` to ask MySQL."""
+    def select(self, sql: str, arguments: list[bytes]) -> list[Any] | None:
+        """Takes a statement without its values, and what to send. Gives columns and rows, or `None` to ask MySQL."""
         start = time.monotonic()
         try:
-            reply: list[Any] = self._server.ask(b"MYCACHE.SQL", text, b"COLUMNS")
+            reply: list[Any] = self._server.ask(b"MYCACHE.SQL", *arguments, b"COLUMNS")
         except RedisError as error:
-            logger.debug("Not cached: %s: %s", error, sql)
+            # The error may quote a value, which must not be able to start a line of the log.
+            logger.debug("Not cached: %r: %r", str(error), sql)
             is_refusal = isinstance(error, ResponseError) and from_reply(error).code not in _OUTAGE_CODES
             # A timeout may be the fault of the statement or of Redis.
             if is_refusal or isinstance(error, TimeoutError):
@@ -76,31 +79,39 @@ class Cache:
             if not is_refusal:
                 self._breaker.fail(str(error), stop_syncs=False)
             return None
-        if time.monotonic() - start > SLOW:
-            self._breaker.probe()
+        self._breaker.probe_if_slow(start)
         self._refusals.discard(sql)
         return reply
 
     def show_commits(self) -> None:
         """Waits until every process's reads show what has been committed. Failing that, this one's go to MySQL."""
         if self._breaker.allows_syncs():
+            start = time.monotonic()
             try:
                 self._sync()
             except RedisError as error:
-                self._breaker.fail(f"MYCACHE.SYNC failed: {error}", stop_syncs=True)
+                self._breaker.fail_since(start, f"MYCACHE.SYNC failed: {error}")
+
+    def _read_statuses(self) -> list[dict[bytes, Any]] | str:
+        try:
+            replies = self._ask(b"MYCACHE.STATUS")
+        except NoPermissionError:
+            return "the Redis user may not run MYCACHE.STATUS"
+        statuses = [dict(zip(reply[::2], reply[1::2], strict=True)) for reply in replies]
+        return statuses or "Redis has not loaded the mycache module"
 
     def _sync(self) -> None:
         try:
-            self._ask("MYCACHE.SYNC")
+            self._ask(b"MYCACHE.SYNC")
         except TimeoutError:
             # If Redis itself answers, the module is still reading a large transaction, which is worth the wait.
             self._ping()
-            self._patient_server.ask_all("MYCACHE.SYNC")
+            self._patient_server.ask_all(b"MYCACHE.SYNC")
 
     def _ping(self) -> None:
-        self._server.ask_all("PING")
+        self._server.ask_all(b"PING")
 
-    def _ask(self, command: str) -> list[Any]:
+    def _ask(self, command: bytes) -> list[Any]:
         try:
             return self._server.ask_all(command)
         except ResponseError as error:
@@ -109,6 +120,9 @@ class Cache:
             raise
 
 
-@functools.cache
+_caches: dict[str, Cache] = {}
+
+
 def cache_at(url: str) -> Cache:
-    return Cache(url)
+    """Threads that start together get the same one, so each learns when another's SYNC has failed."""
+    return _caches.get(url) or _caches.setdefault(url, Cache(url))

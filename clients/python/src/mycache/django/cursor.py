@@ -13,10 +13,11 @@ _PROCEDURE = Statement("CALL", Kind.UNKNOWN)
 
 
 class Cursor:
-    def __init__(self, database: "DatabaseWrapper") -> None:
+    def __init__(self, database: "DatabaseWrapper", stock: Any = None) -> None:
+        """Without a `stock` cursor, it makes one when a statement has to go to MySQL."""
         self._database = database
         self._connection = database.connection
-        self._stock = database.stock_cursor() if self._connection else None
+        self._stock = stock
         self._result: Result | None = None
         self._is_closed = False
         # A procedure, or a list of statements, can go on writing until its last result has been read.

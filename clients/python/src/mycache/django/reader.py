@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from mycache.django import sessions
 from mycache.django.bypassing import is_bypassed
-from mycache.django.literals import fill
+from mycache.django.literals import arguments, fill
 from mycache.django.profile import Profile, read_profile
 from mycache.django.result import Result
 from mycache.django.statements import Statement
@@ -45,12 +45,12 @@ class Reader:
             return None
 
         session = sessions.recognise(statement.sql, params)
-        asked = fill(session.sql, session.params, profile.has_backslash_escapes) if session else text
-        reply = cache.select(statement.sql, asked) if asked else None
-        if reply is None:
+        sql, values = (session.sql, session.params) if session else (statement.sql, params)
+        asked = fill(sql, values, profile.has_backslash_escapes) if session else text
+        reply = cache.select(statement.sql, arguments(sql, values, asked)) if asked else None
+        if reply is None or (rows := rows_of(reply)) is None:
             return None
-        rows = session.unexpired(rows_of(reply)) if session else rows_of(reply)
-        if rows is None:
+        if session and (rows := session.unexpired(rows)) is None:
             return None
         self._last_served = text
         return Result(text, reply, rows, self._run)

@@ -33,6 +33,8 @@ class Server:
             raise ValueError(f"redis-py does not know one of its options: {error}") from error
         if self._node.get_encoder().decode_responses:
             raise ValueError("decode_responses would damage binary values")
+        if str(self._node.get_connection_kwargs()["protocol"]) != "2":
+            raise ValueError("the backend speaks only protocol 2")
         self._client: Any = None
         self._direct = DirectConnections(self._node.connection_pool)
 
@@ -47,22 +49,21 @@ class Server:
         except RedisClusterException as error:
             raise ConnectionError(str(error)) from error
 
-    def ask_all(self, command: str) -> list[Any]:
+    def ask_all(self, command: bytes) -> list[Any]:
         """Asks every primary."""
         try:
             client = self._client or self._connect()
             if client is self._node:
-                return [client.execute_command(command)]
+                return [self._direct.ask(command)]
             # A primary that is new since a failover or a reshard must not be left out.
             client.nodes_manager.initialize()
-            return [client.execute_command(command, target_nodes=node) for node in client.get_primaries()]
+            return [client.execute_command(command.decode(), target_nodes=node) for node in client.get_primaries()]
         except RedisClusterException as error:
             raise ConnectionError(str(error)) from error
 
     def _connect(self) -> Any:
-        node: Any = self._node
-        is_cluster = b"cluster" in node.execute_command("HELLO")
-        self._client = RedisCluster.from_url(self._url, **self._options) if is_cluster else node
+        is_cluster = b"cluster" in self._direct.ask(b"HELLO")
+        self._client = RedisCluster.from_url(self._url, **self._options) if is_cluster else self._node
         return self._client
 
 

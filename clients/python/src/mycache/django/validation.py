@@ -23,7 +23,7 @@ class DatabaseValidation(validation.DatabaseValidation):
         if not settings["AUTOCOMMIT"]:
             issues.append(_warning(f"Database '{alias}' is read without mycache: AUTOCOMMIT is off.", "W001"))
         elif obstacle := self.connection.reader.obstacle():
-            issues.append(_warning(f"Database '{alias}' is read without mycache: {obstacle}.", "W001"))
+            issues.append(_warning(f"Database '{alias}' is read without mycache: {obstacle.rstrip('.')}.", "W001"))
         if settings["ATOMIC_REQUESTS"]:
             issues.append(
                 _warning(

@@ -30,8 +30,15 @@ _CONVERTERS = {
 }
 
 
-def rows_of(reply: list[Any]) -> Rows:
-    columns, rows = reply
+def rows_of(reply: list[Any]) -> Rows | None:
+    """Gives `None` for a type or a value that only the driver knows what to make of, or which error to raise."""
+    try:
+        return _convert(*reply)
+    except (KeyError, ValueError):
+        return None
+
+
+def _convert(columns: list[list[bytes]], rows: list[list[bytes | None]]) -> Rows:
     converters = [_CONVERTERS[kind] for _, kind in columns]
     return tuple(
         [

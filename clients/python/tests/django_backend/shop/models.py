@@ -16,6 +16,10 @@ class Book(models.Model):
     price = models.DecimalField(max_digits=8, decimal_places=2, default=0)
 
 
+class Novel(Book):
+    pass
+
+
 class Everything(models.Model):
     big = models.BigIntegerField(null=True)
     unsigned = models.PositiveBigIntegerField(null=True)
