@@ -21,8 +21,9 @@ chance = random.Random(1)
 
 def fill() -> list[str]:
     """Gives the session keys of the visitors."""
-    from blog.models import Comment, Post, Tag
     from django.contrib.auth.models import User
+
+    from blog.models import Comment, Post, Tag
 
     call_command("migrate", verbosity=0)
     User.objects.bulk_create(User(username=f"user{n}") for n in range(USERS))

@@ -3,7 +3,7 @@
 import os
 
 SUBJECT = os.environ["SUBJECT"]
-_REDIS = f"{os.environ['REDIS_URL']}/{os.environ.get('REDIS_DATABASE', 0)}"
+_REDIS = f"{os.environ['REDIS_URL']}/{os.environ.get('REDIS_DATABASE', '0')}"
 
 DATABASES = {
     "default": {
