@@ -6,7 +6,7 @@ from decimal import Decimal
 from uuid import UUID
 
 import pytest
-from django.db import Error, connections
+from django.db import connections
 from django.db.models import Avg, Case, Count, Exists, F, Max, OuterRef, Q, StdDev, Subquery, Sum, Value, When, Window
 from django.db.models import functions as fn
 from django.test import override_settings
@@ -194,9 +194,10 @@ def test_introspection():
 def test_errors(sql, params):
     errors = []
     for alias in ["default", "stock"]:
-        with pytest.raises(Error) as error:
+        # Django does not know the class of PyMySQL's error for NaN, so it is not always one of Django's.
+        with pytest.raises(Exception, match=r"nothing|syntax|not enough arguments|nan|out of range") as error:
             run(sql, params, alias)
-        errors.append(repr(error.value))
+        errors.append((error.type, repr(error.value)))
     assert errors[0] == errors[1]
 
 
