@@ -15,6 +15,8 @@ from django.test.testcases import TestData
 from mycache.django.reader import Reader
 
 WRITE = re.compile(r"\s*(?:INSERT(?: IGNORE)? INTO|UPDATE|DELETE(?: `\w+`)? FROM) `?(\w+)", re.IGNORECASE)
+# As from a sliced Prefetch without an ordering. MySQL may number those rows in any way.
+UNORDERED_NUMBERING = re.compile(r"ROW_NUMBER\(\) OVER \(PARTITION BY [`\w.]+\)")
 KEPT_TABLES = {"django_content_type", "auth_permission", "django_site", "django_migrations"}
 counts = Counter()
 
@@ -34,7 +36,8 @@ class Data:
 
     def clear(self):
         for alias in {alias for alias, _ in self.written}:
-            database = connections[alias].copy()
+            # Under its own alias, Django would forbid this connection to a test that does not list that database.
+            database = connections[alias].copy("cleaner")
             tables = {table for own, table in self.written if own == alias} - KEPT_TABLES
             with database.constraint_checks_disabled(), database.cursor() as cursor:
                 for table in tables & set(database.introspection.table_names()):
@@ -56,6 +59,19 @@ class Data:
         self.owner = case
 
 
+def differs_only_in_ties(cursor, sql, params, rows):
+    """MySQL orders rows that ORDER BY finds equal in any way, and for a temporary table differently each time."""
+    if not rows or not sql.endswith((" ASC", " DESC")):
+        return False
+    orders = [list(map(repr, rows))]
+    for direction in ["ASC", "DESC"]:
+        cursor.execute(sql + "".join(f", {n + 1} {direction}" for n in range(len(rows[0]))), params)
+        orders.append(list(map(repr, cursor.fetchall())))
+    # Where ties that are broken in opposite ways have given the same rows so far, every valid order has those rows.
+    starts = [[Counter(order[: n + 1]) for order in orders] for n in range(max(map(len, orders)))]
+    return starts[-1][0] == starts[-1][1] and all(ours == up for ours, up, down in starts if up == down)
+
+
 def read_and_compare(reader, statement, params, read=Reader.read):
     result = read(reader, statement, params)
     counts["served" if result else "sent to MySQL"] += 1
@@ -66,7 +82,13 @@ def read_and_compare(reader, statement, params, read=Reader.read):
         cursor.execute(statement.sql, params)
         ours = (result._rows, [column[0] for column in result.description])
         theirs = (tuple(cursor.fetchall()), [column[0] for column in cursor.description])
-        if repr(ours) != repr(theirs):
+        if repr(ours) == repr(theirs):
+            return result
+        if ours[1] == theirs[1] and differs_only_in_ties(cursor, statement.sql, params, result._rows):
+            counts["with ties in another order"] += 1
+        elif ours[1] == theirs[1] and len(ours[0]) == len(theirs[0]) and UNORDERED_NUMBERING.search(statement.sql):
+            counts["numbered in another order"] += 1
+        else:
             counts["different"] += 1
             print(f"\nDIFFERENT: {result._executed}\n  cache: {ours}\n  MySQL: {theirs}")
     return result
