@@ -10,7 +10,7 @@ use crate::services::{Call, Context, NoReply, Outcome, tables, topology};
 pub fn invalidate(turn: &mut Turn, call: &Call) -> Outcome {
     topology::check_primary(&turn.cx)?;
     ids::check_size(call.arguments)?;
-    topology::check_not_moving(&turn.cx, call)?;
+    topology::check_not_moving(&mut turn.cx, call)?;
     let (call, announcer) = match turn.node.plugins.note_call(&mut turn.cx, call) {
         // A writer in MySQL holds its row locks until the plug-in has its answer.
         true => (&call.without_blocking(), Announcer::Trigger),

@@ -114,8 +114,13 @@ pub fn check_writable(cx: &Context, call: &Call) -> Result<()> {
 }
 
 /// While a slot moves, either shard may have its entries, so an eviction on one of them could miss.
-pub fn check_not_moving(cx: &Context, call: &Call) -> Result<()> {
-    if call.routed_by.is_some_and(|id| cx.topology.slots.is_moving(slot(id))) {
+pub fn check_not_moving(cx: &mut Context, call: &Call) -> Result<()> {
+    let is_moving = |cx: &Context| call.routed_by.is_some_and(|id| cx.topology.slots.is_moving(slot(id)));
+    // The move may have ended since the last tick.
+    if is_moving(cx) {
+        refresh(cx);
+    }
+    if is_moving(cx) {
         return Err(Code::TryAgain.because("the row's slot is moving between nodes"));
     }
     Ok(())

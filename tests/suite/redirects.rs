@@ -54,6 +54,18 @@ fn a_node_takes_no_invalidate_for_a_slot_that_is_leaving_or_has_just_left() {
 }
 
 #[test]
+fn invalidate_works_as_soon_as_a_move_is_called_off() {
+    let (_rig, cluster) = start("");
+    let (slot, mut client) = (cluster.slot("3"), cluster.connect(0));
+    for _ in 0..3 {
+        client.run(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", cluster.id(1)));
+        assert!(client.try_run("MYCACHE.INVALIDATE t 3").is_err());
+        client.run(&format!("CLUSTER SETSLOT {slot} STABLE"));
+        assert_eq!(client.number("MYCACHE.INVALIDATE t 3"), 0);
+    }
+}
+
+#[test]
 fn the_modules_redirects_name_the_same_endpoint_as_redis() {
     let (_rig, cluster) = start("cluster-announce-hostname localhost");
     let mut client = cluster.connect(0);
