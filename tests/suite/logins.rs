@@ -177,7 +177,9 @@ fn a_server_that_gains_tls_and_demands_it_is_asked_again() {
 fn a_server_that_stays_frozen_is_not_left_a_pile_of_handshakes() {
     let mut remote = Remote::start(&[]);
     remote.configure(PASSWORD, "mycache.feed manual mycache.timeout-ms 100 mycache.max-stale-ms 100");
-    remote.wait_for_service();
+    // On a busy machine, loading the table can take longer than that.
+    wait_until("a read works", || remote.client.try_run("MYCACHE.GET t 1").is_ok());
+    wait_until("the module is well", || remote.client.status("")["health"] == "ok");
     remote.server.signal("STOP");
     let before = remote.proxy.accepted();
     // The pauses between connections grow past any that the pool and the monitor make by themselves.
