@@ -35,6 +35,8 @@ fn closed_idle_connections_cause_no_error() {
     let mut rig = Rig::manual("");
     for id in 2..6 {
         assert_eq!(rig.client.v(&format!("t {id}")), None);
+        // Kills in quick succession can hit both of a background job's tries to connect, and that is an outage.
+        std::thread::sleep(std::time::Duration::from_millis(300));
         rig.db.kill_module_connections();
     }
 }
