@@ -178,7 +178,8 @@ fn a_server_that_stays_frozen_is_not_left_a_pile_of_handshakes() {
     let mut remote = Remote::start(&[]);
     remote.configure(PASSWORD, "mycache.feed manual mycache.timeout-ms 100 mycache.max-stale-ms 100");
     // On a busy machine, loading the table can take longer than that.
-    wait_until("a read works", || remote.client.try_run("MYCACHE.GET t 1").is_ok());
+    let row = testbed::eventually("a read works", || remote.client.try_run("MYCACHE.GET t 1").ok());
+    assert_eq!(testbed::text(&row), "id 1 v 1");
     wait_until("the module is well", || remote.client.status("")["health"] == "ok");
     remote.server.signal("STOP");
     let before = remote.proxy.accepted();
